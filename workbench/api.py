@@ -1,0 +1,79 @@
+"""The Python API: each function runs a core job to its end. torch is imported by the first that needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from workbench import core
+from workbench.core.editing.request import Edited, EditOptions
+from workbench.core.errors import WorkbenchError
+from workbench.core.events import drain
+from workbench.core.sampling.options import Sample, SampleOptions
+from workbench.core.training.recipe import Trained, TrainOptions
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from workbench.core.model.model import Model
+    from workbench.core.text.tokenizer import Tokenizer
+
+OnEvent = Callable[[object], None] | None
+
+
+def load(name: str | Path, *, device: str = "auto", dtype: str = "auto", on_event: OnEvent = None) -> Model:
+    """Open a hub name, a model folder or a run folder."""
+    return drain(core.open_model(name, device, dtype), on_event)
+
+
+def load_tokenizer(name: str | Path) -> Tokenizer:
+    """Open an encoding by name, `bytes`, a tokenizer file, or a model's tokenizer."""
+    return drain(core.open_tokenizer(name))
+
+
+def train(
+    corpus: str | Path,
+    out: str | Path,
+    *,
+    resume: bool = False,
+    device: str = "auto",
+    dtype: str = "auto",
+    on_event: OnEvent = None,
+    **options: Any,
+) -> Trained:
+    """Train a new model on a file, a folder or "facts". `options` are the fields of TrainOptions."""
+    job = core.train(corpus, out, TrainOptions(**options), resume=resume, device=device, dtype=dtype)
+    return drain(job, on_event)
+
+
+def inspect(model: Model, prompt: str) -> dict[str, Tensor]:
+    """Ids, logits, attention patterns and feed-forward activations, by site name."""
+    return drain(core.inspect(model, prompt))
+
+
+def edit(
+    model: Model,
+    prompt: str,
+    *,
+    subject: str,
+    target: str,
+    force: bool = False,
+    on_event: OnEvent = None,
+    **options: Any,
+) -> Edited:
+    """Rewrite a fact; the result's `model` has the edit. One that fails or does damage raises, unless forced."""
+    result = drain(core.edit(model, prompt, subject, target, EditOptions(**options)), on_event)
+    if result.fault and not force:
+        raise WorkbenchError(f"{result.fault} Try another layer, or force it.")
+    return result
+
+
+def sample(model: Model, prompt: str, *, on_event: OnEvent = None, **options: Any) -> Sample:
+    """Continue a prompt. `options` are the fields of SampleOptions."""
+    return drain(core.sample(model, prompt, SampleOptions(**options)), on_event)
+
+
+def export(model: Model, out: str | Path) -> Path:
+    """Write a new folder that transformers loads, edits included."""
+    return drain(core.export_transformers(model, out))

@@ -1,0 +1,1 @@
+"""The command line: arguments in, a core job run, a result printed."""

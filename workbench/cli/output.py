@@ -1,0 +1,77 @@
+"""Progress on standard error, results on standard output."""
+
+import json
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from workbench.core.events import Progress
+from workbench.core.training.recipe import Metrics, Started
+
+_QUIET_SECONDS = 0.5  # shorter jobs show no bar
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def report(as_json: bool, text: str, /, **values: Any) -> None:
+    print(json.dumps(values) if as_json else text)
+
+
+class _Bar:
+    def __init__(self, stack: ExitStack) -> None:
+        from rich import console, progress
+
+        columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
+        bars = progress.Progress(
+            *columns,
+            progress.TimeRemainingColumn(),
+            console=console.Console(stderr=True),
+            transient=True,
+            refresh_per_second=4,
+        )
+        self._bars, self._label = stack.enter_context(bars), ""
+        self._task = self._bars.add_task("")
+
+    def show(self, event: Progress) -> None:
+        if event.label != self._label:
+            self._bars.remove_task(self._task)
+            self._task, self._label = self._bars.add_task(event.label, total=None), event.label
+        self._bars.update(self._task, completed=event.done, total=event.total or None)
+
+
+@contextmanager
+def watching() -> Iterator[Callable[[object], None]]:
+    """An event handler that shows progress. Ctrl+C takes effect at the next event, where a job can save."""
+    began, interrupted = time.monotonic(), False
+    bar: _Bar | None = None
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        interrupted = True
+        signal.signal(signal.SIGINT, previous)  # a second Ctrl+C stops at once
+
+    def on_event(event: object) -> None:
+        nonlocal bar
+        if interrupted:
+            raise KeyboardInterrupt
+        if isinstance(event, Started):
+            recipe = event.recipe
+            note(
+                f"{recipe.model_config.parameters:,} parameters, {recipe.steps:,} steps of "
+                f"{recipe.step_tokens:,} tokens, on {event.placement}"
+            )
+        elif isinstance(event, Metrics) and event.val_loss is not None:
+            note(f"step {event.step}: loss {event.loss:.3f}, validation about {event.val_loss:.3f}")
+        elif isinstance(event, Progress) and sys.stderr.isatty() and time.monotonic() > began + _QUIET_SECONDS:
+            bar = bar or _Bar(stack)
+            bar.show(event)
+
+    with ExitStack() as stack:
+        previous = signal.signal(signal.SIGINT, interrupt)
+        stack.callback(signal.signal, signal.SIGINT, previous)
+        yield on_event

@@ -1,0 +1,39 @@
+"""The jobs, by name. Each is imported on first use, so the window and `--help` need not wait for torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from workbench.core.editing.rank_one import edit as edit
+    from workbench.core.evaluation.recall import check_answers as check_answers
+    from workbench.core.inspection.activations import attention as attention
+    from workbench.core.inspection.activations import inspect as inspect
+    from workbench.core.inspection.activations import predict as predict
+    from workbench.core.inspection.memories import memories as memories
+    from workbench.core.model.devices import choose_device as choose_device
+    from workbench.core.model.folder import export_transformers as export_transformers
+    from workbench.core.model.folder import open_model as open_model
+    from workbench.core.sampling.decoding import sample as sample
+    from workbench.core.text.catalog import open_tokenizer as open_tokenizer
+    from workbench.core.training.loop import train as train
+
+_MODULES = {
+    "attention": "inspection.activations",
+    "check_answers": "evaluation.recall",
+    "choose_device": "model.devices",
+    "edit": "editing.rank_one",
+    "export_transformers": "model.folder",
+    "inspect": "inspection.activations",
+    "memories": "inspection.memories",
+    "open_model": "model.folder",
+    "open_tokenizer": "text.catalog",
+    "predict": "inspection.activations",
+    "sample": "sampling.decoding",
+    "train": "training.loop",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

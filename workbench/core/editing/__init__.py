@@ -1,0 +1,1 @@
+"""Rank-one edits of facts."""

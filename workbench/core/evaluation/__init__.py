@@ -1,0 +1,1 @@
+"""Measurements of a model: loss on text and recall of facts."""

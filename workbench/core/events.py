@@ -1,0 +1,53 @@
+"""The job protocol: long work is a generator that yields events and returns its result.
+
+Each yield is a point to pause or cancel. Grad mode and autocast must not span one.
+"""
+
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
+Job = Generator[object, None, T]
+
+WAIT_SECONDS = 0.03
+
+
+@dataclass(frozen=True)
+class Progress:
+    label: str
+    done: float = 0
+    total: float = 0  # 0 when the amount of work is unknown
+
+
+@dataclass(frozen=True)
+class Waiting(Progress):
+    """The work goes on elsewhere, as a download does: resume this job after WAIT_SECONDS."""
+
+
+def drain(job: Job[T], on_event: Callable[[object], None] | None = None) -> T:
+    """Run a job to its end on this thread. An exception from `on_event` cancels it."""
+    with closing(job):
+        while True:
+            try:
+                event = next(job)
+            except StopIteration as stop:
+                return stop.value
+            if on_event:
+                on_event(event)
+            if isinstance(event, Waiting):
+                time.sleep(WAIT_SECONDS)
+
+
+def relabel(job: Job[T], label: str) -> Job[T]:
+    """Run a job as a stage of another: its progress takes this label, its other events are dropped."""
+    with closing(job):
+        while True:
+            try:
+                event = next(job)
+            except StopIteration as stop:
+                return stop.value
+            if isinstance(event, Progress):
+                yield type(event)(label, event.done, event.total)

@@ -1,0 +1,130 @@
+"""Downloads, from the Hugging Face hub or a URL, with progress and cancel."""
+
+import io
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.events import Job, Waiting
+
+T = TypeVar("T")
+TIMEOUT_SECONDS = 10
+
+_SHORT_NAMES = {
+    "distilgpt2": "distilbert/distilgpt2",
+    **{f"gpt2{size}": f"openai-community/gpt2{size}" for size in ("", "-medium", "-large", "-xl")},
+}
+
+
+class _CancelledError(Exception):
+    pass
+
+
+@dataclass
+class Transfer:
+    """Shared between a download's thread and the job that watches it."""
+
+    done: float = 0
+    total: float = 0
+    cancelled: bool = False
+
+    def advance(self, amount: float) -> None:
+        if self.cancelled:
+            raise _CancelledError
+        self.done += amount
+
+
+def in_background(label: str, work: Callable[[Transfer], T]) -> Job[T]:
+    """Run blocking network code on its own thread, so that no other job waits for it."""
+    transfer = Transfer()
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(transfer))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="download", daemon=True).start()
+    try:
+        while not outcome.done():
+            yield Waiting(label, transfer.done, transfer.total)
+    finally:
+        transfer.cancelled = True
+    return outcome.result()
+
+
+class Source:
+    """The files of a model or tokenizer, in a local folder or a hub repository."""
+
+    def __init__(self, name: str | Path) -> None:
+        path = Path(name).expanduser()
+        if not str(name).strip():
+            raise WorkbenchError("Give a folder, or a hub name such as openai-community/gpt2.")
+        if path.is_file():
+            raise WorkbenchError(f"{name} is a file. Give the folder that holds the model.")
+        self.folder = path.resolve() if path.is_dir() else None
+        self.name = str(self.folder) if self.folder else _SHORT_NAMES.get(str(name), str(name))
+        self.short_name = Path(self.name).name
+
+    def at_hand(self, filename: str) -> Path | None:
+        """The file, if it can be had without the network."""
+        if self.folder:
+            return self.folder / filename if (self.folder / filename).is_file() else None
+        from huggingface_hub import try_to_load_from_cache
+        from huggingface_hub.errors import HFValidationError
+
+        try:
+            cached = try_to_load_from_cache(self.name, filename)
+        except HFValidationError as error:
+            raise WorkbenchError(f"There is no file or folder {self.name}.") from error
+        return Path(cached) if isinstance(cached, str) else None
+
+    def find(self, filename: str) -> Job[Path | None]:
+        """The file, downloaded if need be, or None if the source has none of that name."""
+        found = self.at_hand(filename)
+        if found or self.folder:
+            return found
+        label = f"Downloading {self.short_name}: {filename}"
+        return (yield from in_background(label, lambda transfer: self._download(filename, transfer)))
+
+    def require(self, filename: str) -> Job[Path]:
+        found = yield from self.find(filename)
+        if found is None:
+            raise WorkbenchError(f"{self.name} has no {filename}.")
+        return found
+
+    def _download(self, filename: str, transfer: Transfer) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download
+        from tqdm import tqdm
+
+        class Bar(tqdm):
+            def __init__(self, **options: Any) -> None:
+                super().__init__(file=io.StringIO(), total=options.get("total"))
+                transfer.done, transfer.total = options.get("initial") or 0, options.get("total") or 0
+
+            def update(self, n: float | None = 1) -> None:
+                transfer.advance(n or 0)
+
+        try:
+            return Path(hf_hub_download(self.name, filename, tqdm_class=Bar, etag_timeout=TIMEOUT_SECONDS))
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except errors.GatedRepoError as error:
+            raise WorkbenchError(
+                f"{self.name} is gated. Accept its terms on huggingface.co, then set HF_TOKEN."
+            ) from error
+        except errors.HfHubHTTPError as error:
+            raise WorkbenchError(
+                f"{self.name} is not a file or folder here, and the hub did not give its {filename} "
+                f"(HTTP {error.response.status_code}). Check the name."
+            ) from error
+        except errors.LocalEntryNotFoundError as error:
+            raise WorkbenchError(
+                f"{self.name} is not a file or folder here, and the hub cannot be reached or refused it. "
+                "Check the name and the connection, or open a downloaded copy."
+            ) from error

@@ -1,0 +1,84 @@
+"""A model as the user sees it: base weights, a tokenizer and edits."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.model.devices import DTYPES
+from workbench.core.model.transformer import Edit, Pass, Transformer
+from workbench.core.text.json_tokenizer import JsonTokenizer
+
+MAX_PROMPT_CHARACTERS = 200_000
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model:
+    """Immutable: an edit makes a new Model on the same weights, so a result belongs to exactly one object."""
+
+    name: str
+    source: str  # the hub name or folder that opens these base weights
+    network: Transformer = field(repr=False)
+    tokenizer: JsonTokenizer = field(repr=False)
+    end_ids: tuple[int, ...] = ()
+    run_folder: Path | None = None
+    edits: tuple[Edit, ...] = field(default=(), repr=False)
+    # What was derived from the base weights alone. Edited versions of the model share it.
+    derived: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def placement(self) -> str:
+        precision = next(name for name, dtype in DTYPES.items() if dtype == self.network.token_table.dtype)
+        return f"{self.network.device} · {precision}"
+
+    def with_edits(self, edits: Sequence[Edit]) -> "Model":
+        return replace(self, edits=tuple(edits))
+
+    def call(self, **options: Any) -> Pass:
+        """A pass that includes this model's edits."""
+        return Pass(edits=self.edits, **options)
+
+    def encode(self, prompt: str) -> list[int]:
+        """The ids that the model reads for a prompt. An empty one stands for the start of a text."""
+        if len(prompt) > MAX_PROMPT_CHARACTERS:
+            raise WorkbenchError(f"A prompt can have at most {MAX_PROMPT_CHARACTERS:,} characters.")
+        ids = [*self.tokenizer.start_ids, *self.tokenizer.encode(prompt)]
+        return ids or list(self.end_ids[:1]) or [self.tokenizer.line_break_id]
+
+    def tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, device=self.network.device)
+
+    def logits(self, ids: Any, call: Pass | None = None, logits_at: slice = slice(None)) -> Tensor:
+        """Logits [B, chosen positions, vocab] for ids [B, T], with the edits unless `call` says otherwise."""
+        return self.network(self.tensor(ids), call or self.call(), logits_at)
+
+    def value_matrix(self, layer: int) -> Tensor:
+        """The feed-forward output matrix [width, mlp_width] in float32, edits included."""
+        matrix = self.network.get_parameter(f"blocks.{layer}.mlp.down.weight").float()
+        for edit in self.edits:
+            if edit.layer == layer:
+                matrix = matrix.addmm(edit.values.T, edit.keys)
+        return matrix
+
+    def merged_weights(self) -> dict[str, Tensor]:
+        """The weights on the CPU with the edits folded in. The model's own tensors stay as they are."""
+        weights = self.network.state_dict()
+        for layer in {edit.layer for edit in self.edits}:
+            name = f"blocks.{layer}.mlp.down.weight"
+            weights[name] = self.value_matrix(layer).to(weights[name].dtype)
+        return {name: tensor.cpu() for name, tensor in weights.items()}
+
+    def fingerprint(self) -> str:
+        """A hash of the design and base weights: the key of whatever is cached on disk."""
+        if "fingerprint" not in self.derived:
+            digest = hashlib.sha256(repr(self.network.config).encode())
+            for tensor in self.network.state_dict().values():
+                as_stored = tensor if tensor.is_contiguous() else tensor.t().contiguous()
+                digest.update(as_stored.cpu().view(torch.uint8).numpy().data)
+            self.derived["fingerprint"] = digest.hexdigest()[:32]
+        return str(self.derived["fingerprint"])

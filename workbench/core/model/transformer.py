@@ -1,0 +1,254 @@
+"""The one decoder. Models trained here and every hub family run through this forward pass.
+
+Sites, in the order they are reached (B rows, T new positions, S all positions, D width):
+
+    embed                      [B, T, D]  tokens and learned positions
+    blocks.N.resid_pre         [B, T, D]
+    blocks.N.attn.q, .k, .v    [B, heads, T, head_width]  after QK-norm and rotation
+    blocks.N.attn.pattern      [B, heads, T, S]
+    blocks.N.attn.z            [B, heads, T, head_width]
+    blocks.N.attn.out          [B, T, D]
+    blocks.N.resid_mid         [B, T, D]
+    blocks.N.mlp.post          [B, T, mlp_width]  the memory coefficients
+    blocks.N.mlp.out           [B, T, D]
+    blocks.N.resid_post        [B, T, D]
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.model.activation_functions import ACTIVATIONS
+from workbench.core.model.cache import KVCache
+from workbench.core.model.config import ModelConfig
+from workbench.core.model.rotary import rotary_turns, rotate
+
+Hook = Callable[[Tensor], Tensor | None]  # returns a replacement, or None after only reading
+
+_BLOCK_SITES = (
+    *("resid_pre", "attn.q", "attn.k", "attn.v", "attn.pattern", "attn.z", "attn.out"),
+    *("resid_mid", "mlp.post", "mlp.out", "resid_post"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """A low-rank change to one feed-forward output matrix, kept beside it: W + values.T @ keys."""
+
+    layer: int
+    keys: Tensor  # [rank, mlp_width]
+    values: Tensor  # [rank, width]
+    label: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pass:
+    """Everything that holds for one call only, so nothing stays attached to the network."""
+
+    hooks: Mapping[str, Hook] = field(default_factory=dict)
+    edits: Sequence[Edit] = ()
+    cache: KVCache | None = None
+    positions: Tensor | None = None  # [B or 1, T]; by default they follow the cache
+    mask: Tensor | None = None  # bool [B or 1, T or 1, S]: True where a position may be read, if causal
+    dropout: float = 0.0
+
+    def site(self, name: str, x: Tensor) -> Tensor:
+        hook = self.hooks.get(name)
+        changed = hook(x) if hook else None
+        return x if changed is None else changed
+
+    def drop(self, x: Tensor) -> Tensor:
+        return functional.dropout(x, self.dropout) if self.dropout else x
+
+
+def _placeholder(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape, device="meta"), requires_grad=False)
+
+
+class Linear(nn.Module):
+    def __init__(self, inputs: int, outputs: int, bias: bool) -> None:
+        super().__init__()
+        self.weight = _placeholder(outputs, inputs)
+        self.bias = _placeholder(outputs) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self.weight, self.bias)
+
+
+class Norm(nn.Module):
+    def __init__(self, width: int, config: ModelConfig) -> None:
+        super().__init__()
+        self.eps = config.norm_eps
+        self.weight = _placeholder(width)
+        self.bias = _placeholder(width) if config.norm == "layer" else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.bias is None:
+            return functional.rms_norm(x, self.weight.shape, self.weight.to(x.dtype), self.eps)
+        return functional.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
+
+
+class Attention(nn.Module):
+    def __init__(self, config: ModelConfig, layer: int) -> None:
+        super().__init__()
+        self.config, self.layer = config, layer
+        self.qkv = Linear(config.width, sum(config.qkv_widths), config.qkv_bias)
+        self.q_norm = Norm(config.head_width, config) if config.qk_norm else None
+        self.k_norm = Norm(config.head_width, config) if config.qk_norm else None
+        self.out = Linear(config.heads * config.head_width, config.width, config.attn_out_bias)
+
+    def forward(self, x: Tensor, turns: Tensor | None, call: Pass) -> Tensor:
+        config, name = self.config, f"blocks.{self.layer}.attn"
+        all_heads = self.qkv(x).unflatten(-1, (-1, config.head_width))  # [B, T, q + k + v heads, head_width]
+        q, k, v = all_heads.split([config.heads, config.kv_heads, config.kv_heads], dim=2)
+        if self.q_norm and self.k_norm:
+            q, k = self.q_norm(q), self.k_norm(k)
+        if turns is not None:
+            q, k = (rotate(part, turns, config.rotary_interleaved) for part in (q, k))
+        q = call.site(f"{name}.q", q.transpose(1, 2))
+        k = call.site(f"{name}.k", k.transpose(1, 2))
+        v = call.site(f"{name}.v", v.transpose(1, 2))
+        if call.cache is not None:
+            k, v = call.cache.write(self.layer, k, v)
+
+        groups = config.heads // config.kv_heads
+        mask = None if call.mask is None else call.mask[:, None]
+        if f"{name}.pattern" in call.hooks:
+            if groups > 1:
+                k, v = (part.repeat_interleave(groups, dim=1) for part in (k, v))
+            scores = (q.float() * config.head_width**-0.5) @ k.float().mT
+            allowed = _causal(q.shape[2], k.shape[2], q.device) if mask is None else mask
+            pattern = call.site(f"{name}.pattern", scores.masked_fill_(~allowed, -torch.inf).softmax(-1))
+            z = call.drop(pattern).to(v.dtype) @ v
+        else:
+            causal = mask is None and q.shape[2] > 1
+            z = functional.scaled_dot_product_attention(
+                q, k, v, mask, call.dropout, is_causal=causal, enable_gqa=groups > 1
+            )
+        z = call.site(f"{name}.z", z)
+        return call.site(f"{name}.out", call.drop(self.out(z.transpose(1, 2).flatten(2))))
+
+
+class FeedForward(nn.Module):
+    """A key-value memory: rows of `up` (and `gate`) are the keys, columns of `down` the values."""
+
+    def __init__(self, config: ModelConfig, layer: int) -> None:
+        super().__init__()
+        self.layer = layer
+        self.activation = ACTIVATIONS[config.activation]
+        self.up = Linear(config.width, config.mlp_width, config.mlp_bias)
+        self.gate = Linear(config.width, config.mlp_width, config.mlp_bias) if config.gated else None
+        self.down = Linear(config.mlp_width, config.width, config.mlp_bias)
+
+    def forward(self, x: Tensor, call: Pass) -> Tensor:
+        name = f"blocks.{self.layer}.mlp"
+        post = self.activation(self.gate(x)) * self.up(x) if self.gate else self.activation(self.up(x))
+        post = call.site(f"{name}.post", post)
+        out = self.down(post)
+        for edit in call.edits:
+            if edit.layer == self.layer:
+                out = out + (post.float() @ edit.keys.T @ edit.values).to(out.dtype)
+        return call.site(f"{name}.out", call.drop(out))
+
+
+class Block(nn.Module):
+    def __init__(self, config: ModelConfig, layer: int) -> None:
+        super().__init__()
+        self.name, self.parallel = f"blocks.{layer}", config.parallel
+        self.attn_norm = Norm(config.width, config)
+        self.attn = Attention(config, layer)
+        self.mlp_norm = None if config.shared_norm else Norm(config.width, config)
+        self.mlp = FeedForward(config, layer)
+
+    def forward(self, x: Tensor, turns: Tensor | None, call: Pass) -> Tensor:
+        x = call.site(f"{self.name}.resid_pre", x)
+        normed = self.attn_norm(x)
+        mid = call.site(f"{self.name}.resid_mid", x + self.attn(normed, turns, call))
+        if self.mlp_norm:
+            normed = self.mlp_norm(x if self.parallel else mid)
+        return call.site(f"{self.name}.resid_post", mid + self.mlp(normed, call))
+
+
+class Transformer(nn.Module):
+    """Built without storage; `with_weights` gives a usable one. Weights take no gradient unless asked to."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.token_table = _placeholder(config.vocab_size, config.width)
+        learned = config.positions == "learned"
+        self.position_table = _placeholder(config.context, config.width) if learned else None
+        self.blocks = nn.ModuleList(Block(config, layer) for layer in range(config.layers))
+        self.final_norm = Norm(config.width, config)
+        self.head = None if config.tied else _placeholder(config.vocab_size, config.width)
+        self.head_bias = _placeholder(config.vocab_size) if config.head_bias else None
+
+    @classmethod
+    def with_weights(cls, config: ModelConfig, weights: Mapping[str, Tensor]) -> "Transformer":
+        """A network that uses these tensors themselves, not copies."""
+        network = cls(config)
+        network.load_state_dict(weights, assign=True)
+        return network
+
+    @property
+    def device(self) -> torch.device:
+        return self.token_table.device
+
+    @property
+    def unembedding(self) -> Tensor:
+        return self.token_table if self.head is None else self.head
+
+    @cached_property
+    def sites(self) -> frozenset[str]:
+        layers = range(self.config.layers)
+        return frozenset({"embed", *(f"blocks.{n}.{site}" for n in layers for site in _BLOCK_SITES)})
+
+    def forward(self, ids: Tensor, call: Pass | None = None, logits_at: slice = slice(None)) -> Tensor:
+        """Logits [B, chosen positions, vocab] for ids [B, T]. Advances the cache."""
+        call = call or Pass()
+        residual = self.run(self.embed(ids, call), call)
+        if call.cache is not None:
+            call.cache.length += ids.shape[1]
+        return self.unembed(residual[:, logits_at])
+
+    def embed(self, ids: Tensor, call: Pass) -> Tensor:
+        x = functional.embedding(ids, self.token_table)
+        if self.position_table is not None:
+            x = x + functional.embedding(_positions(x, call), self.position_table)
+        return call.site("embed", call.drop(x))
+
+    def run(self, residual: Tensor, call: Pass, start: int = 0, stop: int | None = None) -> Tensor:
+        """Take a residual [B, T, D] through blocks start to stop - 1."""
+        if unknown := call.hooks.keys() - self.sites:
+            raise WorkbenchError(f"This model has no site named {min(unknown)}.")
+        rotary = self.config.positions == "rotary"
+        turns = rotary_turns(self.config, _positions(residual, call)) if rotary else None
+        count, past = residual.shape[1], call.cache.length if call.cache else 0
+        if call.mask is not None or (past and count > 1):
+            allowed = _causal(count, past + count, residual.device)[None]
+            if call.mask is not None:  # a padding position reads itself, so that no softmax is over nothing
+                allowed = allowed & (call.mask | allowed.triu(past))
+            call = replace(call, mask=allowed)
+        for layer in range(self.config.layers)[start:stop]:
+            residual = self.blocks[layer](residual, turns, call)
+        return residual
+
+    def unembed(self, residual: Tensor) -> Tensor:
+        """Float32 logits for residuals [..., D]. Index the residual first to pay only for chosen places."""
+        return functional.linear(self.final_norm(residual), self.unembedding, self.head_bias).float()
+
+
+def _positions(x: Tensor, call: Pass) -> Tensor:
+    if call.positions is not None:
+        return call.positions
+    past = call.cache.length if call.cache else 0
+    return torch.arange(past, past + x.shape[1], device=x.device)[None]
+
+
+def _causal(new: int, total: int, device: torch.device) -> Tensor:
+    return torch.ones(new, total, dtype=torch.bool, device=device).tril(total - new)

@@ -1,0 +1,1 @@
+"""Logit filters and decoding."""

@@ -1,0 +1,103 @@
+"""Where files live, and how they are written: atomically, versioned, never over the user's work."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from workbench.core.errors import WorkbenchError
+
+FORMAT_VERSION = 1
+_APP = "lm-workbench"
+
+
+def data_dir() -> Path:
+    """Runs and window settings. WORKBENCH_HOME moves these and the cache."""
+    home = os.environ.get("WORKBENCH_HOME")
+    return Path(home) if home else platformdirs.user_data_path(_APP, appauthor=False)
+
+
+def cache_dir() -> Path:
+    """Everything here can be deleted; it is made again when needed."""
+    home = os.environ.get("WORKBENCH_HOME")
+    return Path(home) / "cache" if home else platformdirs.user_cache_path(_APP, appauthor=False)
+
+
+def resource(name: str) -> Path:
+    package = Path(__file__).parents[1]
+    in_wheel = package / "resources"
+    return (in_wheel if in_wheel.is_dir() else package.parent / "resources") / name
+
+
+def _scratch_beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Give a scratch path that takes the place of `path` once the block has succeeded."""
+    scratch = _scratch_beside(path)
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise WorkbenchError(f"{folder} already exists and is not an empty folder. Choose another name.")
+
+
+@contextmanager
+def atomic_folder(folder: Path) -> Iterator[Path]:
+    """Give a scratch folder that becomes `folder`, which must be new or empty."""
+    require_unused(folder)
+    folder = folder.resolve()
+    scratch = _scratch_beside(folder)
+    scratch.mkdir()
+    try:
+        yield scratch
+        if folder.exists():  # keep the user's own folder: a shell may be standing in it
+            for written in scratch.iterdir():
+                written.rename(folder / written.name)
+        else:
+            scratch.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as scratch:
+        scratch.write_bytes(text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise WorkbenchError(f"{path} is damaged: it is not valid JSON ({error}).") from error
+    if not isinstance(value, dict):
+        raise WorkbenchError(f"{path} is damaged: it should hold one JSON object.")
+    return value
+
+
+def check_version(stored: Mapping[str, Any], path: Path) -> None:
+    version = stored.get("format_version")
+    if str(version) != str(FORMAT_VERSION):
+        raise WorkbenchError(
+            f"{path} has format version {version}, and this LM Workbench reads {FORMAT_VERSION}. Update it."
+        )

@@ -1,0 +1,1 @@
+"""Tokenizers, corpora and the fact world. Nothing here needs torch."""

@@ -1,0 +1,136 @@
+"""OpenAI's encodings, and any .tiktoken file."""
+
+import base64
+import hashlib
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tiktoken
+from numpy.typing import NDArray
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.events import Job
+from workbench.core.hub import TIMEOUT_SECONDS, Transfer, in_background
+from workbench.core.storage import atomic_file, cache_dir
+from workbench.core.text.tokenizer import END_OF_TEXT, Ids, Tokenizer, utf8
+
+VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/"
+
+
+@dataclass(frozen=True)
+class _Encoding:
+    """tiktoken's own constructors download with no timeout, so their constants are restated here."""
+
+    sha256: str
+    pattern: str
+    special: dict[str, int]
+
+
+_GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_LEAD, _CONTRACTION = r"[^\r\n\p{L}\p{N}]?", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+ENCODINGS = {
+    "r50k_base": _Encoding(
+        "306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930", _GPT2_PATTERN, {END_OF_TEXT: 50256}
+    ),
+    "p50k_base": _Encoding(
+        "94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069", _GPT2_PATTERN, {END_OF_TEXT: 50256}
+    ),
+    "cl100k_base": _Encoding(
+        "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
+        rf"'(?i:[sdmt]|ll|ve|re)|{_LEAD}+\p{{L}}++|\p{{N}}{{1,3}}+| ?[^\s\p{{L}}\p{{N}}]++[\r\n]*+"
+        r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s",
+        {
+            END_OF_TEXT: 100257,
+            "<|fim_prefix|>": 100258,
+            "<|fim_middle|>": 100259,
+            "<|fim_suffix|>": 100260,
+            "<|endofprompt|>": 100276,
+        },
+    ),
+    "o200k_base": _Encoding(
+        "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",
+        rf"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}"
+        r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+        {END_OF_TEXT: 199999, "<|endofprompt|>": 200018},
+    ),
+}
+ALIASES = {"gpt2": "r50k_base", **{name.removesuffix("_base"): name for name in ENCODINGS}}
+
+
+class TiktokenTokenizer(Tokenizer):
+    def __init__(self, name: str, ranks: dict[bytes, int], pattern: str, special: dict[str, int]) -> None:
+        self.name, self.ranks = name, ranks
+        self._encoding = tiktoken.Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens=special)
+        self.vocab_size = self._encoding.n_vocab
+
+    def encode_array(self, text: str, special: bool = False) -> Ids:
+        utf8(text)
+        try:  # encode_ordinary would panic where this raises
+            ids = self._encoding.encode_to_numpy(
+                text, allowed_special="all" if special else set(), disallowed_special=()
+            )
+        except ValueError as error:
+            raise WorkbenchError(
+                f"{self.name} cannot split this text: it has too long a run of white space or of one symbol."
+            ) from error
+        return ids.view(np.int32)
+
+    def token_bytes(self, token: int) -> bytes:
+        try:
+            return self._encoding.decode_single_token_bytes(token)
+        except KeyError:
+            return b""
+
+    def byte_ends(self, text: str, special: bool = False) -> tuple[Ids, NDArray[np.int64]]:
+        ids = self.encode_array(text, special)
+        return ids, np.cumsum(self.byte_lengths[ids])
+
+
+def load_tiktoken_file(path: Path, name: str) -> TiktokenTokenizer:
+    """The file holds only ranks. A known one gets its own splitting pattern, any other cl100k's."""
+    try:
+        words = path.read_bytes().split()
+        pairs = zip(words[::2], words[1::2], strict=True)
+        ranks = {base64.b64decode(token, validate=True): int(rank) for token, rank in pairs}
+    except ValueError as error:
+        raise WorkbenchError(f"{path} is damaged: each line should be a base64 token and its rank.") from error
+    if len(set(ranks.values())) < len(ranks) or any(bytes([byte]) not in ranks for byte in range(256)):
+        raise WorkbenchError(f"{path} is damaged: it needs all 256 single bytes, and no rank twice.")
+    lines = b"".join(b"%s %s\n" % pair for pair in zip(words[::2], words[1::2], strict=True))
+    digest = hashlib.sha256(lines).hexdigest()  # of the file as published, whatever its line endings are now
+    unknown = _Encoding(digest, ENCODINGS["cl100k_base"].pattern, {END_OF_TEXT: max(ranks.values()) + 1})
+    encoding = next((each for each in ENCODINGS.values() if each.sha256 == digest), unknown)
+    return TiktokenTokenizer(name, ranks, encoding.pattern, encoding.special)
+
+
+def vocabulary_path(encoding: str) -> Path:
+    return cache_dir() / "vocabularies" / f"{encoding}.tiktoken"
+
+
+def open_encoding(name: str) -> Job[TiktokenTokenizer]:
+    encoding = ALIASES.get(name, name)
+    path = vocabulary_path(encoding)
+    if not path.is_file():
+        yield from in_background(f"Downloading {name}", lambda transfer: _download(encoding, path, transfer))
+    return load_tiktoken_file(path, name)
+
+
+def _download(encoding: str, path: Path, transfer: Transfer) -> None:
+    url = VOCABULARY_URL + path.name
+    remedy = f"Get {url} some other way, and open that file or save it as {path}."
+    data = bytearray()
+    try:
+        with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
+            transfer.total = response.length or 0
+            while chunk := response.read(2**16):
+                data += chunk
+                transfer.advance(len(chunk))
+    except OSError as error:
+        raise WorkbenchError(f"The {encoding} vocabulary could not be downloaded ({error}). {remedy}") from error
+    if hashlib.sha256(data).hexdigest() != ENCODINGS[encoding].sha256:
+        raise WorkbenchError(f"The {encoding} vocabulary arrived damaged. {remedy}")
+    with atomic_file(path) as scratch:
+        scratch.write_bytes(data)

@@ -1,0 +1,1 @@
+"""Recipes, the optimizer, the training loop and run folders."""

@@ -1,0 +1,155 @@
+"""The weights in training, and one update of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.loss import token_losses
+from workbench.core.model.config import ModelConfig
+from workbench.core.model.devices import free_bytes, named_dtype
+from workbench.core.model.transformer import Pass, Transformer
+from workbench.core.text.tokenizer import Ids
+from workbench.core.training.optimizer import Optimizer
+from workbench.core.training.recipe import Recipe
+
+_DECAY_SHARE = 0.6
+_EMBEDDING_SPREAD, _HEAD_SPREAD = 0.3, 0.02
+_STEPS_BEFORE_CAPTURE = 3  # CUDA libraries must have allocated their workspaces
+
+
+def initial_weights(config: ModelConfig, seed: int) -> dict[str, Tensor]:
+    generator = torch.Generator().manual_seed(seed)
+    weights = {}
+    for name, empty in Transformer(config).state_dict().items():
+        if empty.ndim == 1:
+            weights[name] = torch.ones(empty.shape)
+        elif name.endswith((".out.weight", ".down.weight")):  # every block starts as the identity
+            weights[name] = torch.zeros(empty.shape)
+        else:
+            spread = {"token_table": _EMBEDDING_SPREAD, "head": _HEAD_SPREAD}.get(name, config.width**-0.5)
+            weights[name] = torch.randn(empty.shape, generator=generator) * spread
+    return weights
+
+
+def rate_scale(step: int, steps: int) -> float:
+    """Flat, then a straight line to zero. `step` counts from 0."""
+    return min(1.0, (steps - step) / (steps * _DECAY_SHARE))
+
+
+@lru_cache(maxsize=2)
+def _epoch_starts(tokens: int, context: int, seed: int, epoch: int) -> NDArray[np.int64]:
+    """Windows laid end to end from a random offset, in random order."""
+    rng = np.random.default_rng([seed, epoch])
+    windows = _windows_in_epoch(tokens, context)
+    return rng.permutation(windows) * context + rng.integers(tokens - windows * context)
+
+
+def _windows_in_epoch(tokens: int, context: int) -> int:
+    return max(1, tokens // context - 1)
+
+
+def batch_at(ids: Ids, recipe: Recipe, step: int) -> Tensor:
+    """[batch, context + 1]. It depends on the step alone, so a resumed run needs no state for it."""
+    windows = _windows_in_epoch(len(ids), recipe.context)
+    places = (divmod(step * recipe.batch + row, windows) for row in range(recipe.batch))
+    starts = [_epoch_starts(len(ids), recipe.context, recipe.seed, epoch)[n] for epoch, n in places]
+    return torch.from_numpy(ids[np.add.outer(starts, np.arange(recipe.context + 1))]).long()
+
+
+def uses_bf16(dtype: str, device: torch.device) -> bool:
+    if dtype == "auto":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    if named_dtype(dtype) == torch.float16:
+        raise WorkbenchError("Training runs in fp32 or bf16, not fp16.")
+    return named_dtype(dtype) == torch.bfloat16
+
+
+def memory_needed(recipe: Recipe) -> int:
+    """Roughly, in bytes: weights with gradients, optimizer state and copies, then activations and logits."""
+    per_token = 30 * recipe.layers * recipe.width + 4 * recipe.vocab_size
+    return 4 * (8 * recipe.model_config.parameters + recipe.step_tokens * per_token)
+
+
+class Trainer:
+    def __init__(self, recipe: Recipe, ids: Ids, device: torch.device, bf16: bool) -> None:
+        if (needed := memory_needed(recipe)) > (free := free_bytes(device)):
+            raise WorkbenchError(
+                f"This run needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free on {device}. "
+                "Lower the batch, context, width or layers."
+            )
+        self.recipe, self.device, self.steps_done = recipe, device, 0
+        self._ids, self._bf16 = ids, bf16
+        weights = initial_weights(recipe.model_config, recipe.seed)
+        self.network = Transformer.with_weights(recipe.model_config, weights).to(device).requires_grad_()
+        self._optimizer = Optimizer(self.network, recipe.learning_rate, recipe.weight_decay)
+        # A captured graph reads and writes fixed addresses, so the batch and loss have theirs.
+        self._batch = torch.zeros(recipe.batch, recipe.context + 1, dtype=torch.long, device=device)
+        self._loss = torch.zeros((), device=device)
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._eager_steps = 0
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors that, with `steps_done`, determine the rest of the run."""
+        optimizer = {f"optimizer.{name}": tensor for name, tensor in self._optimizer.state.items()}
+        return {**self.network.state_dict(), **optimizer}
+
+    def snapshot(self) -> Transformer:
+        copies = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
+        return Transformer.with_weights(self.network.config, copies)
+
+    def step(self) -> float:
+        """Make one update, and return the batch's loss before it."""
+        self._batch.copy_(batch_at(self._ids, self.recipe, self.steps_done))
+        self._optimizer.rate_scale.fill_(rate_scale(self.steps_done, self.recipe.steps))
+        with self._own_randomness():
+            if self.device.type == "cuda":
+                self._update_through_graph()
+            else:
+                self._update()
+        self.steps_done += 1
+        return self._loss.item()
+
+    def _update(self) -> None:
+        self.network.zero_grad()
+        autocast = torch.autocast(self.device.type, torch.bfloat16, self._bf16, cache_enabled=False)
+        with torch.enable_grad():
+            with autocast:
+                logits = self.network(self._batch[:, :-1], Pass(dropout=self.recipe.dropout))
+            loss = token_losses(logits, self._batch[:, 1:]).mean()
+            loss.backward()
+        self._optimizer.step()
+        self._loss.copy_(loss.detach())
+
+    def _update_through_graph(self) -> None:
+        with torch.cuda.device(self.device):
+            if self._eager_steps < _STEPS_BEFORE_CAPTURE:
+                side = torch.cuda.Stream()
+                side.wait_stream(torch.cuda.current_stream())
+                with torch.cuda.stream(side):
+                    self._update()
+                torch.cuda.current_stream().wait_stream(side)
+                self._eager_steps += 1
+                return
+            if self._graph is None:
+                self._graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+                    self._update()
+            self._graph.replay()
+
+    @contextmanager
+    def _own_randomness(self) -> Iterator[None]:
+        """Dropout draws on torch's global state: seed it from the step, and put it back afterwards."""
+        if not self.recipe.dropout:
+            yield
+            return
+        on_cpu = self.device.type == "cpu"
+        with torch.random.fork_rng([] if on_cpu else [self.device], device_type=self.device.type):
+            seed = np.random.SeedSequence([self.recipe.seed, self.steps_done]).generate_state(1)[0]
+            (torch.default_generator if on_cpu else torch).manual_seed(int(seed))
+            yield
