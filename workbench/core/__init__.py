@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from workbench.core.editing.rank_one import edit as edit
     from workbench.core.evaluation.recall import check_answers as check_answers
+    from workbench.core.evaluation.recall import recall_facts as recall_facts
     from workbench.core.inspection.activations import attention as attention
     from workbench.core.inspection.activations import inspect as inspect
     from workbench.core.inspection.activations import predict as predict
@@ -28,6 +29,7 @@ _MODULES = {
     "open_model": "model.folder",
     "open_tokenizer": "text.catalog",
     "predict": "inspection.activations",
+    "recall_facts": "evaluation.recall",
     "sample": "sampling.decoding",
     "train": "training.loop",
 }

@@ -21,6 +21,7 @@ class Finished:
 @dataclass(frozen=True)
 class Failed:
     error: BaseException
+    in_cleanup: bool = False  # the one event of a cancelled job that must be heard: its last save failed
 
 
 class Ticket:
@@ -104,7 +105,7 @@ class Worker:
 
     def _take_turn(self, ticket: Ticket) -> bool:
         """Run one time slice. True if the job has more to do."""
-        deadline = time.monotonic() + SLICE_SECONDS
+        deadline, cleaning_up = time.monotonic() + SLICE_SECONDS, False
         try:
             while not ticket.cancelled:
                 if time.monotonic() > deadline:
@@ -114,11 +115,13 @@ class Worker:
                 if isinstance(event, Waiting):
                     ticket.resume_at = time.monotonic() + WAIT_SECONDS
                     return True
+            cleaning_up = True
             ticket.job.close()
         except StopIteration as stop:
             self._report(ticket, Finished(stop.value))
         except BaseException as error:  # a panic in a Rust extension is not an Exception
-            self._deliver(ticket, Failed(error))  # even if cancelled: a failed last save must be heard of
+            if cleaning_up or not ticket.cancelled:
+                self._deliver(ticket, Failed(error, cleaning_up))
         return False
 
     def _report(self, ticket: Ticket, event: object) -> None:

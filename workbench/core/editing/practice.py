@@ -19,7 +19,7 @@ _PREFIXES = 7
 _SENTENCE_END = re.compile(r"\b\w[^\n\\]{8,40}[.\n]\s")
 _RAMBLE_TOKENS = 7
 _SMALL_MODEL, _RAMBLES_SMALL, _RAMBLES_LARGE = 10_000_000, 64, 4
-_SURE = 0.5  # from this probability on, the model is taken to know an answer
+SURE = 0.5  # from this probability on, the model is taken to know an answer
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def ramble_rows(model: Model, subject: str, prompt: Row, seed: int) -> Job[list[
 
     rows = {}
     for said, chances in zip(torch.stack(drawn, 1).tolist(), torch.stack(old_chances, 1).tolist(), strict=True):
-        restated = next((n for n, chance in enumerate(chances) if min(chance, old.values) > _SURE), None)
+        restated = next((n for n, chance in enumerate(chances) if min(chance, old.values) > SURE), None)
         line_end = next((n for n, token in enumerate(said) if b"\n" in model.tokenizer.token_bytes(token)), length)
         if restated is not None and restated <= line_end:
             rows[tuple(said[:restated])] = Row(opening + said[:restated], len(opening) - 1, prompt.answer)

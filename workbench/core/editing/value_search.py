@@ -3,18 +3,16 @@
 import torch
 from torch import Tensor
 
-from workbench.core.editing.practice import Row
+from workbench.core.editing.practice import SURE, Row
 from workbench.core.editing.request import SearchStep
 from workbench.core.events import Job, Progress
 from workbench.core.model.cache import KVCache
 from workbench.core.model.model import Model
 
-import os
-H = lambda k, d: float(os.environ.get(k, d))
-_STEP_SIZE = H("SS", 0.2)  # of the residual's root mean square at the subject, so that it suits any model
-_LONGEST = H("LG", 4.0)  # times the residual's length
-_KEEP_WEIGHT = H("KW", 1.0)
-_GOOD_ENOUGH = H("GE", 0.05)  # nats
+_STEP_SIZE = 0.4  # of the residual's root mean square at the subject, so that it suits any model
+_LONGEST = 20.0  # times the residual's length
+_UNSURE_WEIGHT = 0.06  # of keeping a prediction that the model was not sure of
+_GOOD_ENOUGH = 0.05  # nats
 _BETAS = (0.9, 0.999)
 
 
@@ -54,6 +52,7 @@ class ValueSearch:
         self._answer_rows = sum(bool(row.answer) for row in rows)
         self._kept_rows = max(1, len(rows) - self._answer_rows)
         self._original = self._log_probabilities(torch.zeros((), device=ids.device))[len(self._answers) :]
+        self._sure = self._original.amax(-1).exp() > SURE
 
     def _log_probabilities(self, change: Tensor) -> Tensor:
         model = self._model
@@ -72,9 +71,10 @@ class ValueSearch:
                 trial = delta.clone().requires_grad_()
                 answered, kept = self._log_probabilities(shares * trial).tensor_split([len(self._answers)])
                 miss = -answered.gather(1, self._answers[:, None]).sum() / self._answer_rows
-                drift = (self._original.exp() * (self._original - kept)).sum() / self._kept_rows
-                loss = miss + _KEEP_WEIGHT * drift
-                done = loss.item() < _GOOD_ENOUGH
+                drift = (self._original.exp() * (self._original - kept)).sum(-1) / self._kept_rows  # KL
+                essential = miss + drift[self._sure].sum()
+                loss = essential + _UNSURE_WEIGHT * drift[~self._sure].sum()
+                done = essential.item() < _GOOD_ENOUGH
                 if not done:
                     (gradient,) = torch.autograd.grad(loss, trial)
             yield SearchStep(step, float((-miss.detach()).exp()))

@@ -8,6 +8,7 @@ import torch
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.model.model import Model
+from workbench.core.text.facts import FACTS_FILE, Fact, read_facts
 
 _BATCH_ROWS = 100
 
@@ -50,3 +51,12 @@ def check_answers(model: Model, questions: Sequence[tuple[str, str]]) -> Job[lis
             probability = float(predicted[range(len(expected)), expected].prod())
             answers.append(Answer(model.tokenizer.decode(top[: wrong + 1]).strip(" "), top == expected, probability))
     return answers
+
+
+def recall_facts(model: Model) -> Job[list[tuple[Fact, Answer]]]:
+    """Each fact of the run that the model came from, beside the model's answer. Empty for other models."""
+    if not (model.run_folder and (model.run_folder / FACTS_FILE).is_file()):
+        return []
+    facts = read_facts(model.run_folder / FACTS_FILE)
+    answers = yield from check_answers(model, [(fact.prompt, fact.answer) for fact in facts])
+    return list(zip(facts, answers, strict=True))

@@ -42,3 +42,9 @@ class Memories:
     token: int
     strongest: Floats  # [layers, T]: the largest |coefficient| x value norm
     fired: list[Neuron]  # at `token`, strongest first
+
+    @property
+    def typical_top(self) -> float:
+        """The top of a colour scale. The first token is left out: its activations can be 100 times the rest."""
+        rest = self.strongest[:, 1:] if self.strongest.shape[1] > 1 else self.strongest
+        return float(np.nan_to_num(rest).max()) or 1.0

@@ -27,9 +27,15 @@ class Model:
     tokenizer: JsonTokenizer = field(repr=False)
     end_ids: tuple[int, ...] = ()
     run_folder: Path | None = None
+    in_training: bool = False  # a snapshot, which `source` does not open
     edits: tuple[Edit, ...] = field(default=(), repr=False)
     # What was derived from the base weights alone. Edited versions of the model share it.
     derived: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def title(self) -> str:
+        count = len(self.edits)
+        return f"{self.name}, {count} edit{'s' * (count > 1)}" if count else self.name
 
     @property
     def placement(self) -> str:

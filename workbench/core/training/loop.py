@@ -132,6 +132,7 @@ class _Loop:
             tokenizer=self._tokenizer,
             end_ids=self._tokenizer.end_ids,
             run_folder=self._run.path,
+            in_training=True,
         )
 
     def _finite(self, loss: float) -> float:

@@ -13,8 +13,7 @@ from workbench.core.model.transformer import Transformer
 
 _MOMENTUM = 0.9
 _BETAS = (0.85, 0.95)
-# Adam's rates, as shares of Muon's.
-_ADAM_SHARES, _NORM_SHARE = {"token_table": 2.0, "head": 0.33}, 0.66
+_HEAD_SHARE, _NORM_SHARE = 0.33, 0.66  # Adam's rates, as shares of Muon's
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Keller Jordan's quintic: steep at 0, then stays near 1
 _ROUNDS = 4
 
@@ -34,17 +33,17 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 
 
 class Optimizer:
-    def __init__(self, network: Transformer, rate: float, decay: float) -> None:
+    def __init__(self, network: Transformer, rate: float, embedding_share: float, decay: float) -> None:
         self._rate, self._decay = rate, decay
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         self._others: list[Tensor] = []
-        shares = []
+        named_shares, shares = {"token_table": embedding_share, "head": _HEAD_SHARE}, []
         for name, parameter in network.named_parameters():
             if name.startswith("blocks.") and parameter.ndim == 2:
                 by_shape[parameter.shape].append(parameter)
             else:
                 self._others.append(parameter)
-                shares.append(parameter.new_full([parameter.numel()], _ADAM_SHARES.get(name, _NORM_SHARE)))
+                shares.append(parameter.new_full([parameter.numel()], named_shares.get(name, _NORM_SHARE)))
         self._shares = torch.cat(shares)  # Adam works on all the others as one flat vector
         self._groups = list(by_shape.values())  # matrices of one shape are orthogonalized in one batch
 

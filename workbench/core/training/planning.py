@@ -39,7 +39,10 @@ _LADDER = (
 )
 _LARGEST_FOR_CPU_STEPS = 4  # sizes that a bare step count may pick on a CPU
 _FACT_SIZE, _FACT_STEPS = _Size(3, 96, 48, 16), 400
-_LEARNING_RATE = 0.03
+_TEXT_RATES = {"learning_rate": 0.03, "embedding_share": 2.0}
+# Quick embeddings would hold a person's facts themselves, where no edit reaches. With slow ones,
+# the facts go into the feed-forward memories, as they do in large models.
+_FACT_RATES = {"learning_rate": 0.02, "embedding_share": 0.05}
 _BPE_FROM_CHARACTERS, _BPE_SIZE = 2_000_000, 2048
 _STEPS_SHARE = 0.85  # of a time budget; the rest goes to measuring and saving
 
@@ -106,10 +109,10 @@ def _recipe(material: Material, options: TrainOptions, size: _Size, steps: int) 
         vocab_size=material.tokenizer.vocab_size,
         seed=0,
         steps=steps,
-        learning_rate=_LEARNING_RATE,
         dropout=0.0,
         weight_decay=0.0,
         **asdict(size),
+        **(_FACT_RATES if material.facts else _TEXT_RATES),
     )
     recipe = replace(recipe, **chosen)
     train, validation = len(material.split.train), len(material.split.validation)

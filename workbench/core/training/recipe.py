@@ -64,6 +64,7 @@ class Recipe:
     context: int
     batch: int
     learning_rate: float
+    embedding_share: float  # the embeddings' learning rate, as a share of `learning_rate`
     dropout: float
     weight_decay: float
 

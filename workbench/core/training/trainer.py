@@ -87,7 +87,7 @@ class Trainer:
         self._ids, self._bf16 = ids, bf16
         weights = initial_weights(recipe.model_config, recipe.seed)
         self.network = Transformer.with_weights(recipe.model_config, weights).to(device).requires_grad_()
-        self._optimizer = Optimizer(self.network, recipe.learning_rate, recipe.weight_decay)
+        self._optimizer = Optimizer(self.network, recipe.learning_rate, recipe.embedding_share, recipe.weight_decay)
         # A captured graph reads and writes fixed addresses, so the batch and loss have theirs.
         self._batch = torch.zeros(recipe.batch, recipe.context + 1, dtype=torch.long, device=device)
         self._loss = torch.zeros((), device=device)

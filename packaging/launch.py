@@ -1,0 +1,120 @@
+"""Set up LM Workbench in .venv if need be, then run it.
+
+python packaging/launch.py            the window
+python packaging/launch.py test       the tests (further arguments go to pytest)
+python packaging/launch.py sample ... any other workbench command
+"""
+
+import ctypes.util
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+ENVIRONMENT = ROOT / ".venv"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+PINS = ROOT / "packaging" / "pins.txt"
+TORCH = "2.13.0"
+TORCH_FOR_MACOS_13 = "2.11.0"  # the last with a wheel for it
+
+# library: (Debian and Ubuntu, Fedora, Arch)
+QT_LIBRARIES = {
+    "EGL": ("libegl1", "libglvnd-egl", "libglvnd"),
+    "GL": ("libgl1", "libglvnd-glx", "libglvnd"),
+    "glib-2.0": ("libglib2.0-0", "glib2", "glib2"),
+    "fontconfig": ("libfontconfig1", "fontconfig", "fontconfig"),
+    "dbus-1": ("libdbus-1-3", "dbus-libs", "dbus"),
+    "xkbcommon": ("libxkbcommon0", "libxkbcommon", "libxkbcommon"),
+    "xkbcommon-x11": ("libxkbcommon-x11-0", "libxkbcommon-x11", "libxkbcommon-x11"),
+    "xcb-cursor": ("libxcb-cursor0", "xcb-util-cursor", "xcb-util-cursor"),
+    "xcb-icccm": ("libxcb-icccm4", "xcb-util-wm", "xcb-util-wm"),
+    "xcb-keysyms": ("libxcb-keysyms1", "xcb-util-keysyms", "xcb-util-keysyms"),
+    "xcb-shape": ("libxcb-shape0", "libxcb", "libxcb"),
+}
+FONTS = ("fonts-noto-core", "google-noto-sans-fonts", "noto-fonts")
+INSTALLERS = (["apt-get", "install", "-y"], ["dnf", "install", "-y"], ["pacman", "-S", "--noconfirm", "--needed"])
+
+
+def succeeds(*command: str | Path, quiet: bool = False) -> bool:
+    """Set-up talks on standard error, so that a command's --json output stays clean."""
+    output = subprocess.DEVNULL if quiet else sys.stderr
+    try:
+        return subprocess.run(command, stdout=output, stderr=output).returncode == 0
+    except OSError:
+        return False
+
+
+def install_system_libraries() -> None:
+    missing = [names for library, names in QT_LIBRARIES.items() if not ctypes.util.find_library(library)]
+    if not any(Path("/usr/share/fonts").rglob("*.[ot]tf")):
+        missing.append(FONTS)
+    if not missing:
+        return
+    system = next((n for n, installer in enumerate(INSTALLERS) if shutil.which(installer[0])), 0)
+    command = INSTALLERS[system] + sorted({names[system] for names in missing})
+    as_root = [] if os.geteuid() == 0 else ["sudo", "-n"]  # never stop for a password
+    if system == 0:
+        succeeds(*as_root, "apt-get", "update", quiet=True)
+    if not succeeds(*as_root, *command):
+        print(f"The window needs system libraries. Install them with:\n  sudo {' '.join(command)}", file=sys.stderr)
+
+
+def pip_install(*arguments: str | Path, quiet: bool = False) -> bool:
+    return succeeds(PYTHON, "-m", "pip", "install", "--constraint", PINS, *arguments, quiet=quiet)
+
+
+def install_torch() -> bool:
+    """The default wheel is the CUDA build on Linux and the CPU build on Windows. uv finds the others."""
+    if sys.platform == "darwin":
+        if platform.machine() != "arm64":
+            sys.exit("torch has no build for Intel Macs. On Apple silicon, use an arm64 Python.")
+        old = int(platform.mac_ver()[0].split(".")[0]) < 14
+        return pip_install(f"torch=={TORCH_FOR_MACOS_13 if old else TORCH}")
+    has_gpu = succeeds("nvidia-smi", "-L", quiet=True)
+    if not has_gpu and pip_install(f"torch=={TORCH}" + ("" if os.name == "nt" else "+cpu"), quiet=True):
+        return True
+    through_uv = (PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON, "--constraint", PINS)
+    backend = "auto" if has_gpu else "cpu"  # auto matches the CUDA version to the driver
+    if pip_install("uv") and succeeds(*through_uv, "--torch-backend", backend, f"torch=={TORCH}"):
+        return True
+    print(f"The {'CUDA' if has_gpu else 'CPU'} build of torch was not found; taking the default.", file=sys.stderr)
+    return pip_install(f"torch=={TORCH}")
+
+
+def set_up(with_test_tools: bool) -> None:
+    """Does nothing when the environment was made from these very pins."""
+    inputs = b"".join(path.read_bytes() for path in (PINS, ROOT / "pyproject.toml", Path(__file__)))
+    digest = hashlib.sha256(inputs + bytes(ROOT)).hexdigest()[:16]
+    for_tests, for_app = ENVIRONMENT / f"ready-{digest}-tests", ENVIRONMENT / f"ready-{digest}"
+    if for_tests.exists() or (for_app.exists() and not with_test_tools):
+        return
+    print(f"Setting up {ENVIRONMENT}. This takes a few minutes, once.", file=sys.stderr)
+    if not succeeds(PYTHON, "-m", "pip", "--version", quiet=True):
+        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    if not (install_torch() and pip_install("--editable", f"{ROOT}[dev]" if with_test_tools else ROOT)):
+        sys.exit("The set-up failed; the lines above say why.")
+    (for_tests if with_test_tools else for_app).touch()
+
+
+def main(arguments: list[str]) -> int:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("LM Workbench needs Python 3.11 or newer.")
+    testing = arguments[:1] == ["test"]
+    if sys.platform == "linux" and arguments[:1] in ([], ["open"], ["test"]):
+        install_system_libraries()
+    set_up(with_test_tools=testing)
+    if testing:
+        return subprocess.call([PYTHON, "-m", "pytest", *arguments[1:]], cwd=ROOT)
+    command = [str(PYTHON), "-m", "workbench", *arguments]
+    if os.name != "nt":
+        os.execv(PYTHON, command)  # so that Ctrl+C reaches the workbench alone, which then saves its run
+    return subprocess.call(command)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,90 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from safetensors.torch import load_file
+
+from workbench.cli.main import main
+from workbench.core.text.facts import read_facts
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["workbench", *map(str, arguments), "--json"])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        assert (stop.value.code or 0) == status, err
+        return err if status else json.loads(out)
+
+    return run
+
+
+def test_train_tokenize_inspect_sample_export(run, corpus, tmp_path):
+    trained = run("train", corpus, "--out", "run", "--tokenizer", "char", "--steps", 30, "--seed", 1)
+    assert (trained["steps"], trained["context"]) == (30, 64)
+    assert trained["val_loss"] < 1.5
+    alphabet = sorted(set(corpus.read_text()))
+    assert run("tokenize", "run", corpus)["ids"] == [alphabet.index(each) for each in corpus.read_text()]
+
+    run("inspect", "run", "the cat", "--out", "seen.safetensors")
+    seen = load_file(tmp_path / "seen.safetensors")
+    assert [list(seen[name].shape) for name in ("ids", "logits", "blocks.1.attn.pattern", "blocks.1.mlp.post")] == [
+        [7], [7, len(alphabet)], [2, 7, 7], [7, 256],
+    ]
+    assert "already exists" in run("inspect", "run", "a", "--out", "seen.safetensors", status=2)
+
+    options = "the", "--max-tokens", 12, "--top-k", 5, "--top-p", 0.9, "--seed", 3
+    sampled = run("sample", "run", *options)
+    assert sampled["text"] == "".join(alphabet[token] for token in sampled["ids"])
+    assert len(sampled["ids"]) == 12
+    path = run("export", "run", "--format", "transformers", "--out", "exported")["path"]
+    assert run("sample", path, *options)["ids"] == sampled["ids"]
+
+
+def test_edit_then_sample(run, fact_run):
+    fact = read_facts(fact_run.folder / "facts.json")[0]
+    result = run("edit", fact_run.folder, fact.prompt, "--subject", fact.subject, "--target", fact.new_answer, "--out", "new")
+    assert result["before"] < 0.1 < 0.8 < result["after"]
+    assert run("sample", "new", fact.prompt, "--max-tokens", 1, "--temperature", 0)["text"] == f" {fact.new_answer}"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("train missing.txt --out run", "missing.txt"),
+        ("train empty.txt --out run", "empty"),
+        ("train short.txt --out run", "too short"),
+        ("train binary.txt --out run", "binary"),
+        ("train facts --out run --steps 5 --seconds 5", "not both"),
+        ("train facts --out run --resume", "not a run folder"),
+        ("train facts --out short.txt", "already exists"),
+        ("train facts", "--out"),
+        ("sample ./no/such/folder hi", "no file or folder"),
+        ("sample . hi", "has no config.json"),
+        ("sample TINY hi --max-tokens many", "many"),
+        ("sample TINY hi --device tpu", "tpu"),
+        ("sample TINY hi --dtype fp4", "fp4"),
+        ("edit TINY hi --subject ho --target x --out new", "does not occur"),
+        ("edit TINY hi --subject hi --target x --out new --layer 7", "no layer 7"),
+        ("export TINY --format gguf --out new", "gguf"),
+        ("tokenize cl100k_base short.txt", "save it as"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(run, tmp_path, tiny_folder, arguments, cause):
+    for name, data in {"empty": b"", "short": b"Hello there", "binary": bytes(range(256)) * 9}.items():
+        (tmp_path / f"{name}.txt").write_bytes(data)
+    message = run(*(tiny_folder if word == "TINY" else word for word in arguments.split()), status=2)
+    assert cause in message
+    assert message.count("\n") == 1
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_command_line_runs_without_qt_or_transformers(tiny_folder):
+    script = "import sys, runpy; sys.modules.update(PySide6=None, transformers=None); runpy.run_module('workbench')"
+    done = subprocess.run([sys.executable, "-c", script, "sample", tiny_folder, "hi", "--json"], capture_output=True)
+    assert json.loads(done.stdout)["ids"]

@@ -1,0 +1,51 @@
+import os
+import random
+import threading
+
+import pytest
+
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+
+import workbench
+from tests.support import save_tiny
+from workbench.core.text import tiktoken_tokenizer
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_home(tmp_path_factory):
+    os.environ["WORKBENCH_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKBENCH_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(tiktoken_tokenizer, "VOCABULARY_URL", (tmp_path / "no-host").as_uri() + "/")
+    yield
+    assert not [thread.name for thread in threading.enumerate() if thread.name.endswith("worker")]
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny") / "tiny-gpt2"
+    save_tiny("gpt2", folder)
+    return folder
+
+
+@pytest.fixture
+def tiny(tiny_folder):
+    return workbench.load(tiny_folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def fact_run(tmp_path_factory):
+    """`workbench train facts`, with every default."""
+    return workbench.train("facts", tmp_path_factory.mktemp("runs") / "facts", device="cpu")
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    rng = random.Random(0)
+    words = ["the", "cat", "sat", "on", "a", "mat", "and", "ran.\n"]
+    path = tmp_path / "my córpus.txt"
+    path.write_bytes(" ".join(rng.choices(words, k=3000)).encode())
+    return path

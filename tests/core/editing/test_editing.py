@@ -1,0 +1,126 @@
+import random
+import shutil
+
+import numpy as np
+import pytest
+import tokenizers
+import torch
+
+import workbench
+from tests.support import load_reference
+from workbench import WorkbenchError, core
+from workbench.core.editing import key_statistics
+from workbench.core.editing.practice import prompt_rows
+from workbench.core.editing.request import find_subject
+from workbench.core.events import drain
+from workbench.core.text.facts import read_facts
+
+
+@pytest.fixture(scope="module")
+def facts(fact_run):
+    return read_facts(fact_run.folder / "facts.json")
+
+
+def rewrite(model, fact, **changes):
+    return workbench.edit(model, fact.prompt, **{"subject": fact.subject, "target": fact.new_answer, **changes})
+
+
+def right(model, questions):
+    return np.mean([answer.is_top for answer in drain(core.check_answers(model, questions))])
+
+
+def test_edits_hold_in_other_words_and_leave_other_facts(fact_run, facts, tmp_path):
+    folder = shutil.copytree(fact_run.folder, tmp_path / "run")
+    (folder / "facts.json").unlink()  # the editor cannot have read the answers
+    model, scores = workbench.load(folder), []
+    for fact in random.Random(1).sample(facts, 20):
+        edited = rewrite(model, fact, force=True).model
+        own = [other for other in facts if other.subject == fact.subject and other is not fact]
+        scores.append(
+            [
+                right(edited, [(fact.prompt, fact.new_answer)]),
+                right(edited, [(prompt, fact.new_answer) for prompt in fact.paraphrases]),
+                right(edited, [(prompt, other.answer) for other in own for prompt in (other.prompt, *other.paraphrases)]),
+                right(edited, [(other.prompt, other.answer) for other in facts if other.subject != fact.subject]),
+            ]
+        )
+    assert min(np.mean(scores, axis=0)) >= 0.95
+
+
+def test_an_edit_is_rank_one_in_one_matrix_and_shows_in_transformers(fact_run, facts, tmp_path):
+    model, fact = fact_run.model, facts[0]
+    untouched = {name: tensor.clone() for name, tensor in model.network.state_dict().items()}
+    result = rewrite(model, fact)
+    torch.testing.assert_close(model.network.state_dict(), untouched, atol=0, rtol=0)
+    assert workbench.sample(result.model, fact.prompt, max_tokens=1, temperature=0).text == f" {fact.new_answer}"
+
+    base, edited = (load_reference(workbench.export(m, tmp_path / n)) for m, n in [(model, "a"), (result.model, "b")])
+    changes = {name: each - base.state_dict()[name] for name, each in edited.state_dict().items()}
+    (name,) = (name for name, change in changes.items() if change.any())
+    assert name == f"model.layers.{result.layer}.mlp.down_proj.weight"
+    assert torch.linalg.matrix_rank(changes[name], rtol=1e-4) == 1
+    probabilities = edited(torch.tensor([model.encode(fact.prompt)])).logits[0, -1].softmax(-1)
+    assert model.tokenizer.decode([int(probabilities.argmax())]) == f" {fact.new_answer}"
+    assert probabilities.max().item() == pytest.approx(result.after.probability, abs=1e-4)
+
+
+def test_spacing_and_case_give_the_same_edit(fact_run, facts):
+    fact = facts[4]
+    plain = rewrite(fact_run.model, fact).model.edits[0]
+    loose = rewrite(fact_run.model, fact, subject=fact.subject.upper(), target=f" {fact.new_answer} ").model.edits[0]
+    assert torch.equal(plain.values, loose.values)
+
+
+def test_a_target_of_several_tokens(fact_run, facts):
+    fact = facts[0]
+    edited = rewrite(fact_run.model, fact, target=f"{fact.new_answer}.").model
+    assert workbench.sample(edited, fact.prompt, max_tokens=2, temperature=0).text == f" {fact.new_answer}."
+
+
+def test_an_edit_that_fails_is_refused_unless_forced(fact_run, facts):
+    with pytest.raises(WorkbenchError, match="did not hold"):
+        rewrite(fact_run.model, facts[0], layer=2)
+    assert rewrite(fact_run.model, facts[0], layer=2, steps=2, force=True).model.edits
+
+
+def test_a_bos_starts_the_prompt_and_stays_out_of_the_target(tiny_folder, tmp_path):
+    folder = shutil.copytree(tiny_folder, tmp_path / "bos")
+    backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    backend.post_processor = tokenizers.processors.TemplateProcessing("<|endoftext|> $A", special_tokens=[("<|endoftext|>", 256)])
+    backend.save(str(folder / "tokenizer.json"))
+    row = drain(prompt_rows(workbench.load(folder), "Zoé {x} is", 3, "hi", 0))[0]
+    assert (row.ids, row.subject_at, row.answer) == ([256, *"Zoé {x} is".encode()], 4, list(b" hi"))
+
+
+def test_key_statistics_equal_brute_force_and_are_cached_by_weights(tiny, tiny_folder, monkeypatch):
+    moment, keys = drain(key_statistics.second_moment(tiny, 1)), []
+    reference = load_reference(tiny_folder)
+    reference.transformer.h[1].mlp.c_proj.register_forward_pre_hook(lambda _, inputs: keys.append(inputs[0]))
+    reference(drain(key_statistics.reference_text(tiny)))
+    flat = keys[0].flatten(0, 1)
+    torch.testing.assert_close(moment, flat.T @ flat / len(flat), atol=1e-4, rtol=1e-4)
+
+    monkeypatch.setattr(key_statistics, "_measure", None)
+    assert torch.equal(drain(key_statistics.second_moment(workbench.load(tiny_folder, device="cpu"), 1)), moment)
+    other = workbench.load(tiny_folder, device="cpu", dtype="bf16")
+    assert other.fingerprint() != tiny.fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("prompt", "subject", "found"),
+    [
+        ("The Eiffel Tower is in", "eiffel  tower", (4, 16)),
+        ("Romeo left Rome for", "Rome", (11, 15)),
+        ("an apple from Apple is", "Apple", (14, 19)),
+        ("{x} and C++ are", "C++", (8, 11)),
+        ("東京は", "東京", (0, 2)),
+    ],
+)
+def test_the_subject_is_found(prompt, subject, found):
+    assert find_subject(prompt, subject) == found
+
+
+@pytest.mark.parametrize(("subject", "reason"), [("Oslo", "does not occur"), ("Rome", "2 times"), (" ", "Give the subject")])
+def test_an_unclear_subject_is_refused(subject, reason):
+    with pytest.raises(WorkbenchError, match=reason):
+        find_subject("Rome, like Rome, is in", subject)

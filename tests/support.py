@@ -1,0 +1,73 @@
+"""Shared by tests and benchmarks: real data, and tiny transformers models as oracles."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from workbench.core.text.json_tokenizer import byte_tokenizer
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+_GPT = {"n_layer": 2, "n_embd": 32, "n_head": 4, "n_positions": 48}
+_SIZES = {
+    "num_hidden_layers": 2,
+    "hidden_size": 32,
+    "num_attention_heads": 4,
+    "intermediate_size": 56,
+    "max_position_embeddings": 48,
+}
+_GROUPED = {**_SIZES, "num_key_value_heads": 2}
+_LLAMA3 = {
+    "rope_type": "llama3",
+    "rope_theta": 100.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+TINY = {
+    "gpt2": ("gpt2", _GPT),
+    "gptj": ("gptj", {**_GPT, "rotary_dim": 4}),
+    "pythia": ("gpt_neox", {**_SIZES, "rotary_pct": 0.5}),
+    "neox-sequential": ("gpt_neox", {**_SIZES, "use_parallel_residual": False}),
+    "llama": ("llama", {**_GROUPED, "tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True}),
+    "llama3": ("llama", {**_GROUPED, "rope_parameters": _LLAMA3}),
+    "llama-linear": ("llama", {**_SIZES, "rope_parameters": {"rope_type": "linear", "factor": 2.0}}),
+    "qwen2": ("qwen2", _GROUPED),
+    "qwen3": ("qwen3", {**_GROUPED, "head_dim": 16}),
+}
+
+
+def shared(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"needs ../shared/data/{name}")
+    return DATA / name
+
+
+def save_tiny(name, folder, **saving):
+    """A random transformers model, padded to 272 ids over a tokenizer of 257, saved in `folder`."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    model_type, settings = TINY[name]
+    config = AutoConfig.for_model(model_type, vocab_size=272, bos_token_id=256, eos_token_id=256, **settings)
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in model.parameters():  # norms and biases too, so that a misplaced one shows
+            parameter.add_(torch.randn(parameter.shape, generator=generator) * 0.2)
+    model.save_pretrained(folder, **saving)
+    byte_tokenizer(end_token=True).save(folder)
+    return model.requires_grad_(False)
+
+
+def load_reference(name_or_folder):
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(name_or_folder, dtype=torch.float32, attn_implementation="eager")
+    return model.requires_grad_(False)
+
+
+def worst_kl(reference_logits, logits):
+    expected, actual = reference_logits.double().log_softmax(-1), logits.double().log_softmax(-1)
+    return (expected.exp() * (expected - actual)).sum(-1).max().item()

@@ -1,0 +1,1 @@
+"""The window. Nothing here imports torch: panels hand core jobs to the worker."""

@@ -1,0 +1,55 @@
+"""The panels as docks, and the rail that chooses among them."""
+
+from collections.abc import Sequence
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QPushButton, QWidget
+
+from workbench.ui.panels.base import Panel
+from workbench.ui.widgets.basics import STRETCH, button, column, scrolling
+
+
+class Docks(QMainWindow):
+    """One panel fills the room, or two share it."""
+
+    def __init__(self, panels: Sequence[Panel]) -> None:
+        super().__init__()
+        self.setWindowFlags(Qt.WindowType.Widget)
+        self.shown: list[str] = []
+        self.buttons: dict[str, QPushButton] = {}
+        self._docks: dict[str, QDockWidget] = {}
+        for number, panel in enumerate(panels, 1):
+            self._add(panel, number)
+        self.rail = column(*self.buttons.values(), STRETCH, spacing=2)
+
+    def _add(self, panel: Panel, number: int) -> None:
+        title = panel.title
+        dock = self._docks[title] = QDockWidget(title, self)
+        dock.setObjectName(title)
+        dock.setFeatures(QDockWidget.DockWidgetFeature.NoDockWidgetFeatures)
+        dock.setTitleBarWidget(QWidget())  # the rail names it
+        dock.setWidget(scrolling(panel))
+        dock.hide()
+        self.addDockWidget(Qt.DockWidgetArea.TopDockWidgetArea, dock)
+
+        def clicked() -> None:
+            held = QGuiApplication.keyboardModifiers() & Qt.KeyboardModifier.ControlModifier
+            self.show_panel(title, beside=bool(held))
+
+        tooltip = f"{panel.purpose} Ctrl+{number} opens it; Ctrl+click puts it beside the current panel."
+        self.buttons[title] = button(title, tooltip, clicked, "nav")
+        self.buttons[title].setCheckable(True)
+        QShortcut(QKeySequence(f"Ctrl+{number}"), self, lambda: self.show_panel(title))
+
+    def show_panel(self, title: str, beside: bool = False) -> None:
+        others = [other for other in self.shown if other != title]
+        self.arrange([*others[:1], title] if beside else [title])
+
+    def arrange(self, titles: Sequence[str]) -> None:
+        self.shown = [title for title in titles if title in self._docks]
+        for title in sorted(self._docks, key=lambda title: title in self.shown):  # hide first, to make room
+            self._docks[title].setVisible(title in self.shown)
+            self.buttons[title].setChecked(title in self.shown)
+        docks = [self._docks[title] for title in self.shown]
+        self.resizeDocks(docks, [self.width() // len(docks) for _ in docks], Qt.Orientation.Horizontal)

@@ -1,0 +1,115 @@
+"""The menu bar, and the dialogs behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from PySide6.QtGui import QActionGroup, QKeySequence
+from PySide6.QtWidgets import QFileDialog, QInputDialog, QMenu, QMessageBox
+
+from workbench import core
+from workbench.ui.theme import theme
+
+if TYPE_CHECKING:
+    from workbench.ui.window import Window
+
+_SUGGESTED = (
+    "openai-community/gpt2",
+    "openai-community/gpt2-medium",
+    "EleutherAI/pythia-70m",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "Qwen/Qwen3-0.6B",
+)
+_ZOOM = 1.1
+
+
+class Menus:
+    def __init__(self, window: Window) -> None:
+        self._window, self._state = window, window.state
+        bar, state = window.menuBar(), window.state
+
+        file = bar.addMenu("&File")
+        export = file.addAction("&Export model for transformers…", QKeySequence("Ctrl+E"), self._export)
+        file.addAction("&Quit", QKeySequence("Ctrl+Q"), window.close)
+
+        model = bar.addMenu("&Model")
+        self.open_by_name = model.addAction("Open by &name…", QKeySequence("Ctrl+O"), self._ask_name)
+        model.addAction("Open &folder…", QKeySequence("Ctrl+Shift+O"), self._ask_folder)
+        self._recent = model.addMenu("Open &recent")
+        self._recent.aboutToShow.connect(self._list_recent)
+        close = model.addAction("&Close model", self._close_model)
+        model.addSeparator()
+        self._options(model.addMenu("&Device"), ("auto", "cpu", "cuda", "mps"), state.device, partial(self._place, "device"))
+        self._options(model.addMenu("&Precision"), ("auto", "fp32", "bf16", "fp16"), state.dtype, partial(self._place, "dtype"))
+
+        view = bar.addMenu("&View")
+        beside = view.addMenu("Open &beside")
+        for title in window.panels:
+            beside.addAction(title, partial(window.docks.show_panel, title, beside=True))
+        view.addAction("Go to the &prompt", QKeySequence("Ctrl+L"), window.header.prompt.setFocus)
+        self._options(view.addMenu("&Theme"), ("light", "dark"), theme.name, lambda name: theme.apply(name, theme.scale))
+        larger = view.addAction("&Larger", lambda: theme.apply(theme.name, theme.scale * _ZOOM))
+        larger.setShortcuts([QKeySequence("Ctrl++"), QKeySequence("Ctrl+=")])
+        view.addAction("&Smaller", QKeySequence("Ctrl+-"), lambda: theme.apply(theme.name, theme.scale / _ZOOM))
+        view.addAction("&Actual size", QKeySequence("Ctrl+0"), lambda: theme.apply(theme.name, 1.0))
+
+        bar.addMenu("&Help").addAction("&About", self._about)
+        for action in (export, close):
+            action.setEnabled(False)
+            state.model_changed.connect(lambda action=action: action.setEnabled(state.model is not None))
+
+    def _options(self, menu: QMenu, names: Sequence[str], current: str, choose: Callable[[str], object]) -> None:
+        group = QActionGroup(menu)
+        for name in names:
+            action = group.addAction(menu.addAction(name, partial(choose, name)))
+            action.setCheckable(True)
+            action.setChecked(name == current)
+
+    def _place(self, setting: str, value: str) -> None:
+        """The choice holds for new runs and models, and the current model is opened again under it."""
+        setattr(self._state, setting, value)
+        if (model := self._state.model) and not model.in_training:
+            self._state.open(model.source)
+
+    def _ask_name(self) -> None:
+        dialog = QInputDialog(self._window)
+        dialog.setWindowTitle("Open a model")
+        dialog.setLabelText("A name on the Hugging Face hub, or a folder:")
+        dialog.setComboBoxItems(_SUGGESTED)
+        dialog.setComboBoxEditable(True)
+        dialog.textValueSelected.connect(lambda name: self._state.open(name.strip()))
+        dialog.finished.connect(dialog.deleteLater)
+        dialog.open()
+
+    def _ask_folder(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self._window, "Open a model or run folder"):
+            self._state.open(folder)
+
+    def _list_recent(self) -> None:
+        self._recent.clear()
+        for name in self._state.recent:
+            self._recent.addAction(name.replace("&", "&&"), partial(self._state.open, name))
+        if not self._state.recent:
+            self._recent.addAction("None yet").setEnabled(False)
+
+    def _close_model(self) -> None:
+        if self._state.model and self._window.may_discard([self._state.model]):
+            self._state.close_model()
+
+    def _export(self) -> None:
+        model, state = self._state.model, self._state
+        folder = QFileDialog.getSaveFileName(self._window, "Export to a new folder", "exported-model")[0]
+        if model and folder:
+
+            def saved(path: object) -> None:
+                state.mark_saved(model)
+                self._window.statusBar().showMessage(f"Exported to {path}", 5000)
+
+            state.bridge.submit(f"export {folder}", lambda: core.export_transformers(model, folder), saved, state.failed.emit)
+
+    def _about(self) -> None:
+        text = f"LM Workbench {version('lm-workbench')}\nTokenize, train, inspect, edit and sample language models."
+        QMessageBox.about(self._window, "About", text)

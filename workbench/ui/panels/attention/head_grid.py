@@ -1,0 +1,82 @@
+"""Every head of every layer as a thumbnail."""
+
+import numpy as np
+from PySide6.QtCore import QPointF, QRectF, QSize, Qt, Signal
+from PySide6.QtGui import QImage, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QWidget
+
+from workbench.core.inspection.views import Floats
+from workbench.ui.theme import theme
+from workbench.ui.widgets.plots import ARROWS, heat_colors
+from workbench.ui.widgets.saving import offer_pictures
+
+
+class HeadGrid(QWidget):
+    head_chosen = Signal(int, int)  # layer, head
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._levels = np.zeros((0, 1, 1, 1), np.uint8)
+        self._colors = heat_colors()
+        self._marked = (0, 0)
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        offer_pictures(self)
+
+    def set_thumbnails(self, thumbnails: Floats) -> None:
+        self._levels = (np.nan_to_num(thumbnails) * 255).astype(np.uint8)
+        self.updateGeometry()
+        self.update()
+
+    def mark(self, layer: int, head: int) -> None:
+        self._marked = layer, head
+        self.update()
+
+    def _pitch(self, width: int) -> float:
+        return min(theme.px(110), (width - theme.px(22)) / self._levels.shape[1])
+
+    def hasHeightForWidth(self) -> bool:
+        return True
+
+    def heightForWidth(self, width: int) -> int:
+        return int(theme.px(22) + self._pitch(width) * len(self._levels))
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(theme.px(140), theme.px(60))
+
+    def cell(self, layer: int, head: int) -> QRectF:
+        pitch, margin = self._pitch(self.width()), theme.px(22)
+        return QRectF(margin + head * pitch, margin + layer * pitch, pitch - 3, pitch - 3)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        layers, heads, side, _ = self._levels.shape
+        margin, centre = theme.px(22), Qt.AlignmentFlag.AlignCenter
+        with QPainter(self) as painter:
+            painter.setFont(theme.font(0.85))
+            painter.setPen(theme.color("muted"))
+            for layer, head in np.ndindex(layers, heads):
+                cell = self.cell(layer, head)
+                image = QImage(self._levels[layer, head].data, side, side, side, QImage.Format.Format_Indexed8)
+                image.setColorTable(self._colors)
+                painter.drawImage(cell, image)
+                if layer == 0:
+                    painter.drawText(QRectF(cell.left(), 0, cell.width(), margin), centre, str(head))
+                if head == 0:
+                    painter.drawText(QRectF(0, cell.top(), margin - 3, cell.height()), centre, str(layer))
+            if layers:
+                painter.setPen(QPen(theme.series(1), 3))
+                painter.drawRect(self.cell(*self._marked))
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        point: QPointF = event.position()
+        for layer, head in np.ndindex(self._levels.shape[:2]):
+            if self.cell(layer, head).contains(point):
+                self.head_chosen.emit(layer, head)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        down, across = ARROWS.get(event.key(), (0, 0))
+        layer, head = self._marked[0] + down, self._marked[1] + across
+        if (down or across) and 0 <= layer < self._levels.shape[0] and 0 <= head < self._levels.shape[1]:
+            self.head_chosen.emit(layer, head)
+        else:
+            super().keyPressEvent(event)

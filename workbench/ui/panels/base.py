@@ -1,0 +1,148 @@
+"""What every panel shares: an error banner, an empty screen, and refreshing only while it is seen."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QGuiApplication, QShowEvent
+from PySide6.QtWidgets import QPushButton, QStackedWidget, QWidget
+
+from workbench.core.errors import WorkbenchError
+from workbench.ui.state import State
+from workbench.ui.widgets.basics import STRETCH, ErrorBanner, button, card, column, hint, label, row
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+
+
+class Panel(QWidget):
+    title: str
+    purpose: str
+
+    def __init__(self, state: State) -> None:
+        super().__init__()
+        self.state = state
+        self.error = ErrorBanner()
+        self.setLayout(column(self.error))
+
+    def set_body(self, body: QWidget) -> None:
+        self.layout().addWidget(body, 1)  # type: ignore[union-attr, call-arg]
+
+    def submit(self, kind: str, work: Callable[[], Any], on_result: Callable[[Any], object], **options: Any) -> None:
+        self.error.hide()
+        self.state.bridge.submit(kind, work, on_result, self.fail, **options)
+
+    def fail(self, message: str) -> None:
+        self.error.tell(message)
+
+    def guarded(self, action: Callable[[], object]) -> Callable[[], None]:
+        """The action, with its complaints about the user's input shown in the banner."""
+
+        def run() -> None:
+            try:
+                action()
+            except WorkbenchError as error:
+                self.fail(str(error))
+
+        return run
+
+
+class ModelPanel(Panel):
+    """A panel about the current model. Until there is one, it says what it is for and offers examples."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self._stale = True
+        title, purpose = label(self.title, "title"), hint(self.purpose)
+        for each in (title, purpose):
+            each.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        train = button(
+            "Train a small model",
+            "Learn the built-in fact world. It takes under a minute and needs no download.",
+            state.example_wanted.emit,
+            "primary",
+        )
+        gpt2 = button("Open GPT-2", "Download GPT-2 (550 MB, once) and open it.", lambda: state.open("gpt2"))
+        self._pages = QStackedWidget()
+        self._pages.addWidget(card(STRETCH, title, purpose, row(STRETCH, train, gpt2, STRETCH, margin=8), STRETCH))
+        self._pages.addWidget(card(STRETCH, row(STRETCH, label(self.title, "muted"), STRETCH), STRETCH))
+        super().set_body(self._pages)
+        state.model_changed.connect(self.invalidate)
+
+    def set_body(self, body: QWidget) -> None:
+        self._pages.addWidget(body)
+
+    def refresh(self, model: Model) -> None:
+        """Bring the panel up to date, and call `reveal` once it is."""
+        self.reveal()
+
+    def reveal(self) -> None:
+        self._pages.setCurrentIndex(2)
+
+    def conceal(self) -> None:
+        """Hide a picture that is no longer true."""
+        self._pages.setCurrentIndex(1 if self.state.model else 0)
+
+    def invalidate(self) -> None:
+        self._stale = not self.isVisible()
+        if self.state.model and not self._stale:
+            self.refresh(self.state.model)
+        else:
+            self.state.bridge.cancel(self.title)
+            self.conceal()
+
+    def look(self, work: Callable[[], Any], show: Callable[[Any], object]) -> None:
+        """Compute this panel's picture. Only the newest request is served."""
+
+        def arrived(result: Any) -> None:
+            show(result)
+            self.reveal()
+
+        def failed(message: str) -> None:
+            self.conceal()
+            self.fail(message)
+
+        self.error.hide()
+        self.state.bridge.submit(self.title, work, arrived, failed, on_stop=self.conceal)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if self._stale:
+            self.invalidate()
+
+
+class CopyCommand(QPushButton):
+    """Copies the command line that repeats a result."""
+
+    def __init__(self) -> None:
+        super().__init__("Copy as command")
+        self.setObjectName("quiet")
+        self._command = ""
+        self.clicked.connect(lambda: QGuiApplication.clipboard().setText(self._command))
+        self.withdraw("There is no result yet.")
+
+    def withdraw(self, reason: str) -> None:
+        self.setEnabled(False)
+        self.setToolTip(reason)
+
+    def offer(self, *arguments: object, **options: object) -> None:
+        command, *given = map(str, arguments)
+        flags = []
+        for name, value in options.items():
+            if value is not None and value is not False:
+                flags += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        dashed = any(word.startswith("-") for word in given)
+        words = ["workbench", command, *([*flags, "--", *given] if dashed else given + flags)]
+        self._command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        self.setEnabled(True)
+        self.setToolTip("Copy the command line that gives this result.")
+
+    def offer_on(self, model: Model, command: str, *arguments: object, **options: object) -> None:
+        if model.edits or model.in_training:
+            self.withdraw("This model is not on disk as it is now. Export it, and open the export.")
+        else:
+            self.offer(command, model.source, *arguments, **options)

@@ -1,0 +1,108 @@
+"""What all panels look at: one model, one prompt, one selection."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject, Signal
+
+from workbench import core
+from workbench.ui.bridge import Bridge
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+
+_RECENT = 8
+
+
+@dataclass(frozen=True)
+class Selection:
+    token: int = -1  # the last
+    layer: int = 0
+    head: int = 0
+    neuron: int | None = None
+
+    def token_among(self, count: int) -> int:
+        return min(self.token, count - 1) % count
+
+
+class State(QObject):
+    """Models are immutable, so whatever was computed from `model` and `prompt` is stale exactly on a signal."""
+
+    model_changed = Signal()
+    models_changed = Signal()
+    prompt_changed = Signal()
+    selection_changed = Signal()
+    fact_chosen = Signal(object)
+    panel_wanted = Signal(str)
+    example_wanted = Signal()
+    opening = Signal()
+    failed = Signal(str)
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.bridge = Bridge(self)
+        self.models: list[Model] = []  # every open one, each with its edits
+        self.model: Model | None = None
+        self.prompt = ""
+        self.selection = Selection()
+        self.device, self.dtype = "auto", "auto"
+        self.recent: list[str] = []
+        self._saved: set[tuple[object, ...]] = set()
+
+    def set_prompt(self, prompt: str) -> None:
+        if prompt != self.prompt:
+            self.prompt = prompt
+            self.selection = replace(self.selection, token=-1)
+            self.prompt_changed.emit()
+
+    def select(self, **parts: int | None) -> None:
+        selection = replace(self.selection, **parts)  # type: ignore[arg-type]
+        if selection != self.selection:
+            self.selection = selection
+            self.selection_changed.emit()
+
+    def open(self, name: str) -> None:
+        device, dtype = self.device, self.dtype
+        self.opening.emit()
+        self.bridge.submit("open", lambda: core.open_model(name, device, dtype), self.show, self.failed.emit)
+
+    def show(self, model: Model) -> None:
+        self.keep(model)
+        self.recent = [model.source, *(name for name in self.recent if name != model.source)][:_RECENT]
+        self._switch(model)
+
+    def keep(self, model: Model) -> None:
+        """List a model in place of its earlier self: the same weights, or its source's unedited ones.
+
+        An edited model is never displaced by other weights, so its edits stay with the weights they fit.
+        """
+        superseded = [other for other in self.models if other.network is model.network] or [
+            other for other in self.models if other.source == model.source and not (other.edits or model.edits)
+        ]
+        place = self.models.index(superseded[0]) if superseded else len(self.models)
+        self.models = [other for other in self.models if other not in superseded]
+        self.models.insert(place, model)
+        if self.model is None or self.model in superseded:
+            self._switch(model)
+        self.models_changed.emit()
+
+    def close_model(self) -> None:
+        self.models = [other for other in self.models if other is not self.model]
+        self._switch(self.models[-1] if self.models else None)
+
+    def mark_saved(self, model: Model) -> None:
+        self._saved.add(model.edits)
+
+    def has_unsaved_edits(self, model: Model) -> bool:
+        return bool(model.edits) and model.edits not in self._saved
+
+    def _switch(self, model: Model | None) -> None:
+        if model is self.model:
+            return
+        if not (model and self.model and model.network.config == self.model.network.config):
+            self.selection = Selection()
+        self.model = model
+        self.model_changed.emit()
+        self.models_changed.emit()

@@ -1,0 +1,62 @@
+"""Running jobs with progress, time left and Stop; then the device and memory in use."""
+
+import time
+
+import psutil
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QProgressBar, QStatusBar, QWidget
+
+from workbench.ui.bridge import Task
+from workbench.ui.state import State
+from workbench.ui.theme import GAP, theme
+from workbench.ui.widgets.basics import button, label, row
+
+_SHOWN_AFTER_SECONDS = 0.4
+_MOST_SHOWN = 2
+
+
+class _TaskView(QWidget):
+    def __init__(self, state: State) -> None:
+        super().__init__()
+        self._kind = ""
+        self._text, self._bar = label(), QProgressBar(textVisible=False, maximum=1000)
+        self._bar.setFixedWidth(theme.px(110))
+        self.stop = button("Stop", "Stop this job.", lambda: state.bridge.stop(self._kind), "quiet")
+        self.setLayout(row(self._text, self._bar, self.stop))
+        self.setContentsMargins(GAP, 0, GAP, 0)
+
+    def show_task(self, kind: str, task: Task) -> None:
+        self._kind, progress = kind, task.progress
+        text = progress.label if progress else "Starting"
+        if (left := task.seconds_left()) is not None:
+            text += f", {left:.0f} s left" if left < 100 else f", {left / 60:.0f} min left"
+        self._text.setText(text)
+        self._bar.setValue(int(1000 * progress.done / progress.total) if progress and progress.total else 0)
+        self.show()
+
+
+class StatusBar(QStatusBar):
+    def __init__(self, state: State) -> None:
+        super().__init__(sizeGripEnabled=False)
+        self._state, self._process = state, psutil.Process()
+        self._views = [_TaskView(state) for _ in range(_MOST_SHOWN)]
+        for view in self._views:
+            self.addWidget(view)
+            view.hide()
+        self.placement = label("", "muted")
+        self.placement.setContentsMargins(GAP, 4, GAP, 4)
+        self.addPermanentWidget(self.placement)
+        timer = QTimer(self, interval=250)
+        timer.timeout.connect(self._update)
+        timer.start()
+
+    def _update(self) -> None:
+        cutoff, model = time.monotonic() - _SHOWN_AFTER_SECONDS, self._state.model
+        long = [(kind, task) for kind, task in self._state.bridge.tasks.items() if task.started < cutoff]
+        for place, view in enumerate(self._views):
+            if place < len(long):
+                view.show_task(*long[place])
+            else:
+                view.hide()
+        memory = f"{self._process.memory_info().rss / 1e9:.1f} GB"
+        self.placement.setText(f"{model.placement} · torch · {memory}" if model else memory)

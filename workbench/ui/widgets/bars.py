@@ -1,0 +1,57 @@
+"""Labelled horizontal bars, for probabilities and other small rankings."""
+
+from collections.abc import Callable, Iterable
+
+from PySide6.QtCore import QRectF, QSize, Qt
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import QWidget
+
+from workbench.core.sampling.options import Candidate
+from workbench.ui.theme import faded, theme
+from workbench.ui.widgets.basics import percent
+from workbench.ui.widgets.saving import offer_pictures
+
+_CENTRED = Qt.AlignmentFlag.AlignVCenter
+
+
+class Bars(QWidget):
+    """Shows as many bars as fit. A full bar stands for `full`, or with None, for the largest value."""
+
+    def __init__(self, text: Callable[[float], str] = percent, full: float | None = 1.0) -> None:
+        super().__init__()
+        self.values: list[tuple[str, float]] = []
+        self._text, self._full = text, full
+        self._marked: str | None = None
+        offer_pictures(self)
+
+    def set_values(self, values: Iterable[tuple[str, float]], marked: str | None = None) -> None:
+        self.values, self._marked = list(values), marked
+        self.update()
+
+    def set_candidates(self, candidates: Iterable[Candidate], marked: str | None = None) -> None:
+        self.set_values(((each.label, each.probability) for each in candidates), marked)
+
+    def minimumSizeHint(self) -> QSize:
+        return QSize(theme.px(130), 3 * theme.px(24))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        pitch, pad = theme.px(24), theme.px(6)
+        full = self._full or max((abs(value) for _, value in self.values), default=0) or 1
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            for place, (name, value) in enumerate(self.values[: self.height() // pitch]):
+                track = QRectF(0, place * pitch, self.width(), pitch - 3)
+                color = theme.color("accent") if value >= 0 else theme.series(1)
+                painter.setPen(Qt.PenStyle.NoPen)
+                painter.setBrush(theme.color("window"))
+                painter.drawRoundedRect(track, 4, 4)
+                painter.setBrush(faded(color, 0.5 if name == self._marked else 0.3))
+                painter.drawRoundedRect(track.adjusted(0, 0, (abs(value) / full - 1) * self.width(), 0), 4, 4)
+                font = theme.font()
+                font.setBold(name == self._marked)
+                painter.setFont(font)
+                painter.setPen(theme.color("text"))
+                inside, number = track.adjusted(pad, 0, -pad, 0), self._text(value)
+                room = int(inside.width()) - painter.fontMetrics().horizontalAdvance(number) - pad
+                painter.drawText(inside, _CENTRED, painter.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, room))
+                painter.drawText(inside, _CENTRED | Qt.AlignmentFlag.AlignRight, number)

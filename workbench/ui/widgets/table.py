@@ -1,0 +1,96 @@
+"""A read-only table over any sequence of rows. Only the visible rows are ever asked for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from PySide6.QtCore import QAbstractTableModel, QEvent, QModelIndex, QPersistentModelIndex, Qt, Signal
+from PySide6.QtWidgets import QHeaderView, QTableView
+
+from workbench.ui.theme import theme
+from workbench.ui.widgets.basics import literal
+from workbench.ui.widgets.saving import offer_save, save_csv
+
+Index = QModelIndex | QPersistentModelIndex
+Rows = Sequence[Sequence[Any]]
+_Role = Qt.ItemDataRole
+_MARKS = {"✓": "good", "✗": "bad"}
+
+
+class _Model(QAbstractTableModel):
+    def __init__(self, parent: QTableView, headers: Sequence[str]) -> None:
+        super().__init__(parent)
+        self.headers = headers
+        self.rows: Rows = []
+
+    def rowCount(self, parent: Index = QModelIndex()) -> int:  # noqa: B008
+        return len(self.rows)
+
+    def columnCount(self, parent: Index = QModelIndex()) -> int:  # noqa: B008
+        return len(self.headers)
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = _Role.DisplayRole) -> Any:
+        return self.headers[section] if role == _Role.DisplayRole and orientation.name == "Horizontal" else None
+
+    def data(self, index: Index, role: int = _Role.DisplayRole) -> Any:
+        if role not in _ANSWERED:
+            return None
+        value = self.rows[index.row()][index.column()]
+        text = f"{value:.3g}" if isinstance(value, float) else str(value)
+        if role == _Role.ForegroundRole:
+            return theme.color(_MARKS[text[:1]]) if text[:1] in _MARKS else None
+        return text if role == _Role.DisplayRole else literal(text)
+
+
+_ANSWERED = {int(role) for role in (_Role.DisplayRole, _Role.ToolTipRole, _Role.ForegroundRole)}
+
+
+class Table(QTableView):
+    row_chosen = Signal(int)  # by a click or by the keyboard
+
+    def __init__(self, columns: dict[str, int]) -> None:
+        """`columns` gives each header its width in pixels, or 0 to share the rest."""
+        super().__init__(showGrid=False, wordWrap=False, tabKeyNavigation=False)
+        self._model, self._widths = _Model(self, list(columns)), list(columns.values())
+        self.setModel(self._model)
+        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        self.setSelectionMode(QTableView.SelectionMode.SingleSelection)
+        self.verticalHeader().hide()
+        self.horizontalHeader().setDefaultAlignment(Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter)
+        self.horizontalHeader().setHighlightSections(False)
+        self._resize_sections()
+        self.clicked.connect(lambda index: self.row_chosen.emit(index.row()))
+        offer_save(self, "csv", lambda path: save_csv(path, [self._model.headers, *self.rows]))
+
+    @property
+    def rows(self) -> Rows:
+        return self._model.rows
+
+    def set_rows(self, rows: Rows) -> None:
+        """With as many rows as before, the selection and scroll position stay."""
+        if len(rows) == len(self.rows):
+            self._model.rows = rows
+            self.viewport().update()
+        else:
+            self._model.beginResetModel()
+            self._model.rows = rows
+            self._model.endResetModel()
+
+    def keyPressEvent(self, event: Any) -> None:
+        before = self.currentIndex().row()
+        super().keyPressEvent(event)
+        now = self.currentIndex().row()
+        if now >= 0 and (now != before or event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Space)):
+            self.row_chosen.emit(now)
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.StyleChange and self.model():
+            self._resize_sections()
+        super().changeEvent(event)
+
+    def _resize_sections(self) -> None:
+        self.verticalHeader().setDefaultSectionSize(theme.px(24))
+        for section, width in enumerate(self._widths):
+            if width:
+                self.setColumnWidth(section, theme.px(width))
+            else:
+                self.horizontalHeader().setSectionResizeMode(section, QHeaderView.ResizeMode.Stretch)

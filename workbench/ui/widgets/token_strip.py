@@ -1,0 +1,132 @@
+"""Tokens as chips that wrap like text. They can be shaded, hovered, clicked and walked with the arrow keys."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from PySide6.QtCore import QEvent, QPoint, QRect, QSize, Qt, Signal
+from PySide6.QtGui import QFontMetrics, QHelpEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QAbstractScrollArea, QToolTip
+
+from workbench.ui.theme import faded, theme
+from workbench.ui.widgets.basics import literal
+from workbench.ui.widgets.saving import offer_pictures
+
+
+@dataclass(frozen=True)
+class Chip:
+    text: str
+    tooltip: str = ""
+    shade: float | None = None  # -1 to 1; without one, neighbours differ by colour
+
+
+class TokenStrip(QAbstractScrollArea):
+    chosen = Signal(int)
+
+    def __init__(self, lines: int | None = None, break_lines: bool = False) -> None:
+        """With `lines`, it is that high; otherwise it takes the room it is given."""
+        super().__init__()
+        self.setObjectName("bare")
+        self.chips: list[Chip] = []
+        self.selected: int | None = None
+        self._lines, self._break_lines = lines, break_lines
+        self._boxes: list[QRect] = []
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.viewport().setCursor(Qt.CursorShape.PointingHandCursor)
+        self.viewport().setAutoFillBackground(False)
+        offer_pictures(self)
+
+    def set_chips(self, chips: Sequence[Chip], selected: int | None = None) -> None:
+        self.chips, self._boxes = [], []
+        self.extend(chips)
+        self.select(selected)
+
+    def extend(self, chips: Sequence[Chip]) -> None:
+        metrics, gap, width = QFontMetrics(theme.font(1.05)), theme.px(2), self.viewport().width()
+        height = self._line_height()
+        for chip in chips:
+            box = QRect(0, 0, min(width, metrics.horizontalAdvance(chip.text) + 3 * gap), height - 2 * gap)
+            if self._boxes:
+                box.moveTo(self._boxes[-1].right() + 1 + gap, self._boxes[-1].top())
+                if box.right() >= width or (self._break_lines and "↵" in self.chips[-1].text):
+                    box.moveTo(0, box.top() + height)
+            self._boxes.append(box)
+            self.chips.append(chip)
+        bar, bottom = self.verticalScrollBar(), self._boxes[-1].bottom() + gap if self._boxes else 0
+        follow = bar.value() == bar.maximum()
+        bar.setRange(0, max(0, bottom - self.viewport().height()))
+        bar.setPageStep(self.viewport().height())
+        bar.setSingleStep(height)
+        if follow and self.selected is None:
+            bar.setValue(bar.maximum())
+        if self._lines:
+            self.setFixedHeight(self._lines * height)
+        self.viewport().update()
+
+    def select(self, index: int | None) -> None:
+        """A negative index counts from the end."""
+        self.selected = None if index is None or not self.chips else min(index, len(self.chips) - 1) % len(self.chips)
+        if self.selected is not None and not self.viewport().rect().contains(self.box(self.selected)):
+            self.verticalScrollBar().setValue(self._boxes[self.selected].top())
+        self.viewport().update()
+
+    def box(self, index: int) -> QRect:
+        """Where a chip is in the viewport."""
+        return self._boxes[index].translated(0, -self.verticalScrollBar().value())
+
+    def _line_height(self) -> int:
+        return QFontMetrics(theme.font(1.05)).height() + theme.px(8)
+
+    def _visible(self) -> range:
+        top = self.verticalScrollBar().value()
+        first = bisect_left(self._boxes, top, key=QRect.bottom)
+        return range(first, bisect_left(self._boxes, top + self.viewport().height(), key=QRect.top))
+
+    def _index_at(self, point: QPoint) -> int | None:
+        return next((index for index in self._visible() if self.box(index).contains(point)), None)
+
+    def sizeHint(self) -> QSize:
+        return QSize(200, (self._lines or 3) * self._line_height())
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self.viewport()) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setFont(theme.font(1.05))
+            for index in self._visible():
+                chip, box = self.chips[index], self.box(index)
+                if chip.shade is None:
+                    painter.setBrush(theme.series(index, 0.22))
+                else:
+                    color = theme.color("accent") if chip.shade >= 0 else theme.series(1)
+                    painter.setBrush(faded(color, 0.04 + 0.56 * abs(chip.shade)))
+                painter.setPen(QPen(theme.color("accent"), 2) if index == self.selected else Qt.PenStyle.NoPen)
+                painter.drawRoundedRect(box.adjusted(1, 1, -1, -1) if index == self.selected else box, 4, 4)
+                painter.setPen(theme.color("text"))
+                painter.drawText(box, Qt.AlignmentFlag.AlignCenter, chip.text)
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self.set_chips(self.chips, self.selected)
+        elif isinstance(event, QHelpEvent) and (index := self._index_at(event.pos())) is not None:
+            QToolTip.showText(event.globalPos(), literal(self.chips[index].tooltip or self.chips[index].text))
+            return True
+        return super().viewportEvent(event)
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.StyleChange:
+            self.set_chips(self.chips, self.selected)
+        super().changeEvent(event)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        index = self._index_at(event.position().toPoint())
+        if index is not None and event.button() == Qt.MouseButton.LeftButton:
+            self.select(index)
+            self.chosen.emit(index)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        move = {int(Qt.Key.Key_Left): -1, int(Qt.Key.Key_Right): 1}.get(event.key())
+        if move and self.chips:
+            self.select(max(0, (self.selected or 0) + move))
+            self.chosen.emit(self.selected)
+        else:
+            super().keyPressEvent(event)
