@@ -37,7 +37,11 @@ QT_LIBRARIES = {
     "xcb-shape": ("libxcb-shape0", "libxcb", "libxcb"),
 }
 FONTS = ("fonts-noto-core", "google-noto-sans-fonts", "noto-fonts")
-INSTALLERS = (["apt-get", "install", "-y"], ["dnf", "install", "-y"], ["pacman", "-S", "--noconfirm", "--needed"])
+INSTALLERS = (
+    ["apt-get", "install", "-y"],
+    ["dnf", "install", "-y"],
+    ["pacman", "-S", "--noconfirm", "--needed"],
+)
 
 
 def succeeds(*command: str | Path, quiet: bool = False) -> bool:
@@ -61,7 +65,10 @@ def install_system_libraries() -> None:
     if system == 0:
         succeeds(*as_root, "apt-get", "update", quiet=True)
     if not succeeds(*as_root, *command):
-        print(f"The window needs system libraries. Install them with:\n  sudo {' '.join(command)}", file=sys.stderr)
+        print(
+            f"The window needs system libraries. Install them with:\n  sudo {' '.join(command)}",
+            file=sys.stderr,
+        )
 
 
 def pip_install(*arguments: str | Path, quiet: bool = False) -> bool:
@@ -82,7 +89,10 @@ def install_torch() -> bool:
     backend = "auto" if has_gpu else "cpu"  # auto matches the CUDA version to the driver
     if pip_install("uv") and succeeds(*through_uv, "--torch-backend", backend, f"torch=={TORCH}"):
         return True
-    print(f"The {'CUDA' if has_gpu else 'CPU'} build of torch was not found; taking the default.", file=sys.stderr)
+    print(
+        f"The {'CUDA' if has_gpu else 'CPU'} build of torch was not found; taking the default.",
+        file=sys.stderr,
+    )
     return pip_install(f"torch=={TORCH}")
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from workbench.core.model.model import Model
+    from workbench.core.text.corpus import Corpus
     from workbench.core.text.tokenizer import Tokenizer
 
 OnEvent = Callable[[object], None] | None
@@ -33,7 +34,7 @@ def load_tokenizer(name: str | Path) -> Tokenizer:
 
 
 def train(
-    corpus: str | Path,
+    corpus: Corpus | str | Path,
     out: str | Path,
     *,
     resume: bool = False,
@@ -42,7 +43,7 @@ def train(
     on_event: OnEvent = None,
     **options: Any,
 ) -> Trained:
-    """Train a new model on a file, a folder or "facts". `options` are the fields of TrainOptions."""
+    """Train a new model on a file, a folder, a Corpus or "facts". `options` are the fields of TrainOptions."""
     job = core.train(corpus, out, TrainOptions(**options), resume=resume, device=device, dtype=dtype)
     return drain(job, on_event)
 

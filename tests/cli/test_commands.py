@@ -34,7 +34,10 @@ def test_train_tokenize_inspect_sample_export(run, corpus, tmp_path):
     run("inspect", "run", "the cat", "--out", "seen.safetensors")
     seen = load_file(tmp_path / "seen.safetensors")
     assert [list(seen[name].shape) for name in ("ids", "logits", "blocks.1.attn.pattern", "blocks.1.mlp.post")] == [
-        [7], [7, len(alphabet)], [2, 7, 7], [7, 256],
+        [7],
+        [7, len(alphabet)],
+        [2, 7, 7],
+        [7, 256],
     ]
     assert "already exists" in run("inspect", "run", "a", "--out", "seen.safetensors", status=2)
 
@@ -48,7 +51,17 @@ def test_train_tokenize_inspect_sample_export(run, corpus, tmp_path):
 
 def test_edit_then_sample(run, fact_run):
     fact = read_facts(fact_run.folder / "facts.json")[0]
-    result = run("edit", fact_run.folder, fact.prompt, "--subject", fact.subject, "--target", fact.new_answer, "--out", "new")
+    result = run(
+        "edit",
+        fact_run.folder,
+        fact.prompt,
+        "--subject",
+        fact.subject,
+        "--target",
+        fact.new_answer,
+        "--out",
+        "new",
+    )
     assert result["before"] < 0.1 < 0.8 < result["after"]
     assert run("sample", "new", fact.prompt, "--max-tokens", 1, "--temperature", 0)["text"] == f" {fact.new_answer}"
 
@@ -66,7 +79,7 @@ def test_edit_then_sample(run, fact_run):
         ("train facts", "--out"),
         ("sample ./no/such/folder hi", "no file or folder"),
         ("sample . hi", "has no config.json"),
-        ("sample TINY hi --max-tokens many", "many"),
+        ("sample TINY hi --max-tokens many", "--max-tokens"),
         ("sample TINY hi --device tpu", "tpu"),
         ("sample TINY hi --dtype fp4", "fp4"),
         ("edit TINY hi --subject ho --target x --out new", "does not occur"),

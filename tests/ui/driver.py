@@ -38,6 +38,11 @@ class Driver:
         widget.clear()
         QTest.keyClicks(widget, text)
 
+    def choose(self, box, text):
+        box.setCurrentIndex(box.findText(text))
+        box.activated.emit(box.currentIndex())
+        self.settle("train")
+
     def click_row(self, table, row):
         self.click(table.viewport(), table.visualRect(table.model().index(row, 0)).center())
 

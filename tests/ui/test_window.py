@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QMessageBox
 import workbench
 from workbench.core.model.tensor_files import read_tensors
 from workbench.core.model.transformer import Edit
+from workbench.text import Corpus
 from workbench.ui.widgets.basics import literal
 from workbench.ui.widgets.saving import save_csv, save_png, save_svg
 from workbench.ui.window import Window
@@ -30,14 +31,20 @@ def test_the_first_five_minutes(app, fact_run, tiny_folder):
     app.settle()
     losses = [loss for _, loss in train.plot.points["training"]]
     assert losses[-1] < 1 < 5 < losses[0]
-    torch.testing.assert_close(app.state.model.network.state_dict(), fact_run.model.network.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(
+        app.state.model.network.state_dict(), fact_run.model.network.state_dict(), atol=0, rtol=0
+    )
 
     app.type(train.facts.search, "born in")
     assert len(train.facts.table.rows) == 100
     prompt, truth, answer = train.facts.table.rows[2]
     app.click_row(train.facts.table, 2)
     app.settle()
-    assert (app.window.header.prompt.toPlainText(), app.next_token, answer) == (prompt, f"·{truth}", f"✓ {truth}")
+    assert (app.window.header.prompt.toPlainText(), app.next_token, answer) == (
+        prompt,
+        f"·{truth}",
+        f"✓ {truth}",
+    )
 
     seen, attention = workbench.inspect(app.state.model, prompt), app.panel("Attention")
     app.click(attention.grid, attention.grid.cell(1, 2).center().toPoint())
@@ -50,7 +57,9 @@ def test_the_first_five_minutes(app, fact_run, tiny_folder):
     app.click_row(memory.table, 1)
     chosen = app.state.selection
     assert memory.neuron_name.text() == f"Layer {chosen.layer}, neuron {chosen.neuron}"
-    np.testing.assert_allclose(memory.table.rows[1][1], seen[f"blocks.{chosen.layer}.mlp.post"][1, chosen.neuron], rtol=1e-4)
+    np.testing.assert_allclose(
+        memory.table.rows[1][1], seen[f"blocks.{chosen.layer}.mlp.post"][1, chosen.neuron], rtol=1e-4
+    )
 
     edit = app.panel("Edit")
     target = edit.target.text()
@@ -77,7 +86,7 @@ def test_the_first_five_minutes(app, fact_run, tiny_folder):
 
 def test_stop_saves_and_resume_goes_on_while_another_model_is_open(app, corpus, tiny_folder, tmp_path):
     train = app.panel("Train")
-    train.add_corpus(str(corpus))
+    app.state.set_corpus(Corpus.of(corpus))
     train.form.boxes["steps"].setText("100000")
     app.click(train.start)
     app.until(lambda: len(train.plot.points["training"]) > 3)
@@ -174,7 +183,11 @@ def test_layout_prompt_and_recent_models_come_back(app, tiny_folder):
     again = Window()
     again.close()
     again.deleteLater()
-    assert (again.docks.shown, again.state.prompt, again.state.recent) == (["Train", "Sample"], "one, two", [str(tiny_folder)])
+    assert (again.docks.shown, again.state.prompt, again.state.recent) == (
+        ["Train", "Sample"],
+        "one, two",
+        [str(tiny_folder)],
+    )
 
 
 def test_pictures_and_tables_save_and_text_stays_text(app, tiny_folder, tmp_path):

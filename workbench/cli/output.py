@@ -4,11 +4,11 @@ import json
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from workbench.core.events import Progress
+from workbench.core.events import Notice, Progress
 from workbench.core.training.recipe import Metrics, Started
 
 _QUIET_SECONDS = 0.5  # shorter jobs show no bar
@@ -20,6 +20,12 @@ def note(text: str) -> None:
 
 def report(as_json: bool, text: str, /, **values: Any) -> None:
     print(json.dumps(values) if as_json else text)
+
+
+def table(headers: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
+    cells = [list(map(str, row)) for row in (headers, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 class _Bar:
@@ -59,7 +65,9 @@ def watching() -> Iterator[Callable[[object], None]]:
         nonlocal bar
         if interrupted:
             raise KeyboardInterrupt
-        if isinstance(event, Started):
+        if isinstance(event, Notice):
+            note(event.text)
+        elif isinstance(event, Started):
             recipe = event.recipe
             note(
                 f"{recipe.model_config.parameters:,} parameters, {recipe.steps:,} steps of "

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from workbench.core.model.folder import open_model as open_model
     from workbench.core.sampling.decoding import sample as sample
     from workbench.core.text.catalog import open_tokenizer as open_tokenizer
+    from workbench.core.text.token_store import encode_corpus as encode_corpus
+    from workbench.core.text.tokenizer_training import train_tokenizer as train_tokenizer
     from workbench.core.training.loop import train as train
 
 _MODULES = {
@@ -23,6 +25,7 @@ _MODULES = {
     "check_answers": "evaluation.recall",
     "choose_device": "model.devices",
     "edit": "editing.rank_one",
+    "encode_corpus": "text.token_store",
     "export_transformers": "model.folder",
     "inspect": "inspection.activations",
     "memories": "inspection.memories",
@@ -32,6 +35,7 @@ _MODULES = {
     "recall_facts": "evaluation.recall",
     "sample": "sampling.decoding",
     "train": "training.loop",
+    "train_tokenizer": "text.tokenizer_training",
 }
 
 

@@ -27,6 +27,13 @@ class Waiting(Progress):
     """The work goes on elsewhere, as a download does: resume this job after WAIT_SECONDS."""
 
 
+@dataclass(frozen=True)
+class Notice:
+    """Something the user should know, though the job goes on."""
+
+    text: str
+
+
 def drain(job: Job[T], on_event: Callable[[object], None] | None = None) -> T:
     """Run a job to its end on this thread. An exception from `on_event` cancels it."""
     with closing(job):

@@ -20,6 +20,10 @@ _SHORT_NAMES = {
 }
 
 
+def hub_name(name: str) -> str:
+    return _SHORT_NAMES.get(name, name)
+
+
 class _CancelledError(Exception):
     pass
 
@@ -39,7 +43,7 @@ class Transfer:
 
 
 def in_background(label: str, work: Callable[[Transfer], T]) -> Job[T]:
-    """Run blocking network code on its own thread, so that no other job waits for it."""
+    """Run blocking code that frees the interpreter on its own thread, so that no other job waits for it."""
     transfer = Transfer()
     outcome: Future[T] = Future()
 
@@ -49,7 +53,7 @@ def in_background(label: str, work: Callable[[Transfer], T]) -> Job[T]:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, name="download", daemon=True).start()
+    threading.Thread(target=run, name=label, daemon=True).start()
     try:
         while not outcome.done():
             yield Waiting(label, transfer.done, transfer.total)
@@ -68,7 +72,7 @@ class Source:
         if path.is_file():
             raise WorkbenchError(f"{name} is a file. Give the folder that holds the model.")
         self.folder = path.resolve() if path.is_dir() else None
-        self.name = str(self.folder) if self.folder else _SHORT_NAMES.get(str(name), str(name))
+        self.name = str(self.folder) if self.folder else hub_name(str(name))
         self.short_name = Path(self.name).name
 
     def at_hand(self, filename: str) -> Path | None:

@@ -32,6 +32,4 @@ class Checked:
         for name, about in described(self).items():
             value = getattr(self, name)
             if value is not None and not about.low <= value <= about.high:
-                raise WorkbenchError(
-                    f"{about.label} must be between {about.low:,} and {about.high:,}, not {value}."
-                )
+                raise WorkbenchError(f"{about.label} must be between {about.low:,} and {about.high:,}, not {value}.")

@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -53,23 +54,34 @@ def atomic_file(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def unused_folder(parent: Path, stem: str) -> Path:
+    return next(path for number in count(1) if not (path := parent / f"{stem}-{number}").exists())
+
+
 def require_unused(folder: Path) -> None:
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise WorkbenchError(f"{folder} already exists and is not an empty folder. Choose another name.")
 
 
 @contextmanager
-def atomic_folder(folder: Path) -> Iterator[Path]:
-    """Give a scratch folder that becomes `folder`, which must be new or empty."""
-    require_unused(folder)
+def atomic_folder(folder: Path, shared: bool = False) -> Iterator[Path]:
+    """Give a scratch folder that becomes `folder`, which must be new or empty.
+
+    A `shared` folder is a cache entry, which another process may have filled alike in the meantime.
+    """
+    if not shared:
+        require_unused(folder)
     folder = folder.resolve()
     scratch = _scratch_beside(folder)
     scratch.mkdir()
     try:
         yield scratch
+        if not shared:
+            require_unused(folder)
         if folder.exists():  # keep the user's own folder: a shell may be standing in it
             for written in scratch.iterdir():
-                written.rename(folder / written.name)
+                if not (folder / written.name).exists():
+                    written.rename(folder / written.name)
         else:
             scratch.rename(folder)
     finally:

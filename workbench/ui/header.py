@@ -7,7 +7,7 @@ from workbench import core
 from workbench.core.inspection.views import Prediction
 from workbench.ui.state import State
 from workbench.ui.theme import GAP, PAD, SMALL, theme
-from workbench.ui.widgets.basics import choice, column, label, percent, row
+from workbench.ui.widgets.basics import choice, column, exact_text, label, percent, row
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
 _CANDIDATES = 4
@@ -15,7 +15,8 @@ _CANDIDATES = 4
 
 class Header(QFrame):
     def __init__(self, state: State) -> None:
-        super().__init__(objectName="card")
+        super().__init__()
+        self.setObjectName("card")
         self._state = state
         self.prediction: Prediction | None = None
         self.prompt = QPlainTextEdit(placeholderText="Type a prompt. Every panel follows it.", tabChangesFocus=True)
@@ -34,7 +35,7 @@ class Header(QFrame):
             spacing=GAP - SMALL // 2,
         )
         self.setLayout(layout)
-        self.prompt.textChanged.connect(lambda: state.set_prompt(self.prompt.toPlainText()))
+        self.prompt.textChanged.connect(lambda: state.set_prompt(exact_text(self.prompt)))
         self.prompt.document().documentLayout().documentSizeChanged.connect(self._fit_prompt)
         self.models.activated.connect(lambda index: state.show(state.models[index]))
         self.tokens.chosen.connect(lambda token: state.select(token=token))
@@ -66,7 +67,7 @@ class Header(QFrame):
             self.models.setCurrentIndex(state.models.index(state.model) if state.model else -1)
 
     def _follow_prompt(self) -> None:
-        if self.prompt.toPlainText() != self._state.prompt:
+        if exact_text(self.prompt) != self._state.prompt:
             with QSignalBlocker(self.prompt):
                 self.prompt.selectAll()
                 self.prompt.insertPlainText(self._state.prompt)  # unlike setPlainText, this can be undone
@@ -101,10 +102,13 @@ class Header(QFrame):
         self.tokens.set_chips([Chip(text, f"{text}  id {token}") for text, token in pairs], self._state.selection.token)
         self.next.set_chips(
             [
-                Chip(f"{each.label}  {percent(each.probability)}", "Click to add it to the prompt.", each.probability)
+                Chip(
+                    f"{each.label}  {percent(each.probability)}",
+                    "Click to add it to the prompt.",
+                    each.probability,
+                )
                 for each in prediction.likeliest[:_CANDIDATES]
             ]
         )
-        self.next.verticalScrollBar().setValue(0)
         left_out = f"The first {prediction.dropped:,} tokens are left out: the last {len(prediction.ids):,} are read."
         self._tell(left_out if prediction.dropped else "")

@@ -42,15 +42,27 @@ class Menus:
         self._recent.aboutToShow.connect(self._list_recent)
         close = model.addAction("&Close model", self._close_model)
         model.addSeparator()
-        self._options(model.addMenu("&Device"), ("auto", "cpu", "cuda", "mps"), state.device, partial(self._place, "device"))
-        self._options(model.addMenu("&Precision"), ("auto", "fp32", "bf16", "fp16"), state.dtype, partial(self._place, "dtype"))
+        self._options(
+            model.addMenu("&Device"),
+            ("auto", "cpu", "cuda", "mps"),
+            state.device,
+            partial(self._place, "device"),
+        )
+        self._options(
+            model.addMenu("&Precision"),
+            ("auto", "fp32", "bf16", "fp16"),
+            state.dtype,
+            partial(self._place, "dtype"),
+        )
 
         view = bar.addMenu("&View")
         beside = view.addMenu("Open &beside")
         for title in window.panels:
             beside.addAction(title, partial(window.docks.show_panel, title, beside=True))
         view.addAction("Go to the &prompt", QKeySequence("Ctrl+L"), window.header.prompt.setFocus)
-        self._options(view.addMenu("&Theme"), ("light", "dark"), theme.name, lambda name: theme.apply(name, theme.scale))
+        self._options(
+            view.addMenu("&Theme"), ("light", "dark"), theme.name, lambda name: theme.apply(name, theme.scale)
+        )
         larger = view.addAction("&Larger", lambda: theme.apply(theme.name, theme.scale * _ZOOM))
         larger.setShortcuts([QKeySequence("Ctrl++"), QKeySequence("Ctrl+=")])
         view.addAction("&Smaller", QKeySequence("Ctrl+-"), lambda: theme.apply(theme.name, theme.scale / _ZOOM))
@@ -108,7 +120,9 @@ class Menus:
                 state.mark_saved(model)
                 self._window.statusBar().showMessage(f"Exported to {path}", 5000)
 
-            state.bridge.submit(f"export {folder}", lambda: core.export_transformers(model, folder), saved, state.failed.emit)
+            state.bridge.submit(
+                f"export {folder}", lambda: core.export_transformers(model, folder), saved, state.failed.emit
+            )
 
     def _about(self) -> None:
         text = f"LM Workbench {version('lm-workbench')}\nTokenize, train, inspect, edit and sample language models."

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import QObject, Signal
 
 from workbench import core
+from workbench.core.text.corpus import Corpus
+from workbench.core.text.fact_world import FACT_WORLD
 from workbench.ui.bridge import Bridge
 
 if TYPE_CHECKING:
@@ -34,6 +36,8 @@ class State(QObject):
     models_changed = Signal()
     prompt_changed = Signal()
     selection_changed = Signal()
+    corpus_changed = Signal()
+    tokenizer_offered = Signal(str)  # a folder, for the Train panel
     fact_chosen = Signal(object)
     panel_wanted = Signal(str)
     example_wanted = Signal()
@@ -47,6 +51,7 @@ class State(QObject):
         self.model: Model | None = None
         self.prompt = ""
         self.selection = Selection()
+        self.corpus: Corpus | str = FACT_WORLD
         self.device, self.dtype = "auto", "auto"
         self.recent: list[str] = []
         self._saved: set[tuple[object, ...]] = set()
@@ -56,6 +61,10 @@ class State(QObject):
             self.prompt = prompt
             self.selection = replace(self.selection, token=-1)
             self.prompt_changed.emit()
+
+    def set_corpus(self, corpus: Corpus | str) -> None:
+        self.corpus = corpus
+        self.corpus_changed.emit()
 
     def select(self, **parts: int | None) -> None:
         selection = replace(self.selection, **parts)  # type: ignore[arg-type]

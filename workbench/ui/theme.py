@@ -10,6 +10,7 @@ from workbench.core.storage import resource
 
 SMALL, GAP, PAD = 4, 8, 12  # the spacing scale, in pixels
 _SIZES = {"xs": 2, "s": SMALL, "r": 6, "m": GAP, "l": PAD, "xl": 20}
+TOKEN_OPACITY = 0.26
 _POINTS = 10
 _ROLES = {
     "window": ("Window",),

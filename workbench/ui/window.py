@@ -39,7 +39,10 @@ class Window(QMainWindow):
         dark = QGuiApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
         stored_theme = self._settings.value("theme", "dark" if dark else "light")
         scale = self._settings.value("scale", 1.0, float)
-        theme.apply("dark" if stored_theme == "dark" else "light", scale if isinstance(scale, float) and scale else 1.0)
+        theme.apply(
+            "dark" if stored_theme == "dark" else "light",
+            scale if isinstance(scale, float) and scale else 1.0,
+        )
 
         self.state = State(self)
         self.state.device, self.state.dtype = device, dtype

@@ -40,7 +40,10 @@ def test_edits_hold_in_other_words_and_leave_other_facts(fact_run, facts, tmp_pa
             [
                 right(edited, [(fact.prompt, fact.new_answer)]),
                 right(edited, [(prompt, fact.new_answer) for prompt in fact.paraphrases]),
-                right(edited, [(prompt, other.answer) for other in own for prompt in (other.prompt, *other.paraphrases)]),
+                right(
+                    edited,
+                    [(prompt, other.answer) for other in own for prompt in (other.prompt, *other.paraphrases)],
+                ),
                 right(edited, [(other.prompt, other.answer) for other in facts if other.subject != fact.subject]),
             ]
         )
@@ -86,7 +89,9 @@ def test_an_edit_that_fails_is_refused_unless_forced(fact_run, facts):
 def test_a_bos_starts_the_prompt_and_stays_out_of_the_target(tiny_folder, tmp_path):
     folder = shutil.copytree(tiny_folder, tmp_path / "bos")
     backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    backend.post_processor = tokenizers.processors.TemplateProcessing("<|endoftext|> $A", special_tokens=[("<|endoftext|>", 256)])
+    backend.post_processor = tokenizers.processors.TemplateProcessing(
+        "<|endoftext|> $A", special_tokens=[("<|endoftext|>", 256)]
+    )
     backend.save(str(folder / "tokenizer.json"))
     row = drain(prompt_rows(workbench.load(folder), "Zoé {x} is", 3, "hi", 0))[0]
     assert (row.ids, row.subject_at, row.answer) == ([256, *"Zoé {x} is".encode()], 4, list(b" hi"))
@@ -120,7 +125,9 @@ def test_the_subject_is_found(prompt, subject, found):
     assert find_subject(prompt, subject) == found
 
 
-@pytest.mark.parametrize(("subject", "reason"), [("Oslo", "does not occur"), ("Rome", "2 times"), (" ", "Give the subject")])
+@pytest.mark.parametrize(
+    ("subject", "reason"), [("Oslo", "does not occur"), ("Rome", "2 times"), (" ", "Give the subject")]
+)
 def test_an_unclear_subject_is_refused(subject, reason):
     with pytest.raises(WorkbenchError, match=reason):
         find_subject("Rome, like Rome, is in", subject)

@@ -10,7 +10,9 @@ from workbench.core.events import drain
 PROMPT = "Look <b>here</b>"
 
 
-@pytest.mark.parametrize(("name", "down"), [("gpt2", "mlp.c_proj"), ("pythia", "dense_4h_to_h"), ("qwen3", "down_proj")])
+@pytest.mark.parametrize(
+    ("name", "down"), [("gpt2", "mlp.c_proj"), ("pythia", "dense_4h_to_h"), ("qwen3", "down_proj")]
+)
 def test_patterns_and_activations_match_transformers(name, down, tmp_path):
     reference, activations = save_tiny(name, tmp_path), []
     for module_name, module in reference.named_modules():
@@ -38,7 +40,10 @@ def test_memories_are_ranked_by_what_they_add_and_name_what_they_promote(tiny, t
     fired = drain(core.memories(tiny, PROMPT, token=3)).fired
     assert [(n.layer, n.index) for n in fired] == sorted(added, key=lambda at: -added[at].norm())[: len(fired)]
 
-    norm, value = reference.transformer.ln_f, reference.transformer.h[fired[0].layer].mlp.c_proj.weight[fired[0].index]
+    norm, value = (
+        reference.transformer.ln_f,
+        reference.transformer.h[fired[0].layer].mlp.c_proj.weight[fired[0].index],
+    )
     order = reference.lm_head(norm(value) - norm.bias)[:257].argsort(descending=True).tolist()
     assert [text for text, _ in fired[0].promotes] == list(map(tiny.tokenizer.label, order[:8]))
     assert fired[0].suppresses[0][0] == tiny.tokenizer.label(order[-1])

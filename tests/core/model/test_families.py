@@ -46,7 +46,9 @@ def test_sharded_folder(tmp_path):
 
 def test_a_trained_model_exports_with_the_same_logits_and_ids(fact_run, corpus, tmp_path):
     by_character = workbench.train(corpus, tmp_path / "run", steps=20, tokenizer="char", device="cpu")
-    for n, (model, text) in enumerate([(fact_run.model, "Ada  was born in Zürich .\n"), (by_character.model, " a  cat .\n")]):
+    for n, (model, text) in enumerate(
+        [(fact_run.model, "Ada  was born in Zürich .\n"), (by_character.model, " a  cat .\n")]
+    ):
         folder = workbench.export(model, tmp_path / f"export-{n}")
         ids, tokenizer = model.encode(text), AutoTokenizer.from_pretrained(folder)
         assert tokenizer(text).input_ids == ids

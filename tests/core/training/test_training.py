@@ -29,7 +29,9 @@ def last_state(folder):
 
 def assert_same_run(one, other):
     torch.testing.assert_close(last_state(one), last_state(other), atol=0, rtol=0)
-    losses = [[json.loads(line)["loss"] for line in (f / "metrics.jsonl").read_text().splitlines()] for f in (one, other)]
+    losses = [
+        [json.loads(line)["loss"] for line in (f / "metrics.jsonl").read_text().splitlines()] for f in (one, other)
+    ]
     assert losses[0] == losses[1]
 
 
@@ -59,7 +61,10 @@ def test_val_loss_covers_the_whole_last_tenth(corpus, tmp_path):
     ids, losses = run.model.encode(text[int(len(text) * 0.9) :]), []
     for start in range(0, len(ids) - 1, 16):
         window = ids[start : start + 17]
-        losses += [-row[token] for row, token in zip(run.model.logits([window[:-1]])[0].log_softmax(-1), window[1:], strict=True)]
+        losses += [
+            -row[token]
+            for row, token in zip(run.model.logits([window[:-1]])[0].log_softmax(-1), window[1:], strict=True)
+        ]
     assert len(losses) == len(ids) - 1
     assert run.val_loss == pytest.approx(np.mean(losses), rel=1e-5)
 
@@ -180,5 +185,8 @@ def test_the_adam_half_matches_torch(tiny):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 def test_the_captured_step_follows_the_cpu(straight):
     recipe, ids = replace(RunFolder(straight).recipe(), dropout=0.0), RunFolder(straight).split().train
-    cpu, gpu = Trainer(recipe, ids, torch.device("cpu"), False), Trainer(recipe, ids, torch.device("cuda"), True)
+    cpu, gpu = (
+        Trainer(recipe, ids, torch.device("cpu"), False),
+        Trainer(recipe, ids, torch.device("cuda"), True),
+    )
     assert [gpu.step() for _ in range(20)] == pytest.approx([cpu.step() for _ in range(20)], abs=0.1)

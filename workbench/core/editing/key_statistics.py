@@ -44,7 +44,7 @@ def _make_reference_text(model: Model) -> Job[Tensor]:
     if model.run_folder:
         ids = RunFolder(model.run_folder).split().train
         starts = np.random.default_rng(0).integers(len(ids) - length, size=_CORPUS_ROWS)
-        return torch.from_numpy(ids[np.add.outer(starts, np.arange(length))]).long()
+        return torch.from_numpy(ids[np.add.outer(starts, np.arange(length))].astype(np.int64))
     start_ids = torch.tensor([model.tokenizer.start_ids] * _SAMPLED_ROWS, dtype=torch.long)
     options = SampleOptions(max_tokens=length - start_ids.shape[1], seed=0)
     columns = [start_ids]

@@ -31,7 +31,7 @@ class Row:
     answer: list[int]
 
 
-def _last_token(model: Model, text: str, end: int) -> int:
+def last_token(model: Model, text: str, end: int) -> int:
     """The place, among the model's ids for `text`, of the token that holds character end - 1."""
     _, byte_ends = model.tokenizer.byte_ends(text)
     return len(model.tokenizer.start_ids) + int(np.searchsorted(byte_ends, len(utf8(text[:end]))))
@@ -40,7 +40,7 @@ def _last_token(model: Model, text: str, end: int) -> int:
 def prompt_rows(model: Model, prompt: str, subject_end: int, target: str, seed: int) -> Job[list[Row]]:
     """The prompt alone, then after the ends of unrelated sentences, so that the key is not tied to a place."""
     ids, answer = answer_ids(model, prompt, target)
-    rows = [Row(ids, _last_token(model, prompt, subject_end), answer)]
+    rows = [Row(ids, last_token(model, prompt, subject_end), answer)]
     texts = (yield from reference_text(model)).tolist()
     random.Random(seed).shuffle(texts)
     for text in texts:
@@ -50,7 +50,7 @@ def prompt_rows(model: Model, prompt: str, subject_end: int, target: str, seed: 
         if match := _SENTENCE_END.search(plain):
             ids = model.encode(match[0] + prompt)
             if len(ids) + len(answer) <= model.network.config.context:
-                rows.append(Row(ids, _last_token(model, match[0] + prompt, len(match[0]) + subject_end), answer))
+                rows.append(Row(ids, last_token(model, match[0] + prompt, len(match[0]) + subject_end), answer))
     return rows
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from workbench.core.editing.key_statistics import reference_text, whitening_factor
-from workbench.core.editing.practice import prompt_rows, ramble_rows
+from workbench.core.editing.practice import last_token, prompt_rows, ramble_rows
 from workbench.core.editing.request import Edited, EditOptions, find_subject
 from workbench.core.editing.value_search import ValueSearch
 from workbench.core.errors import WorkbenchError
@@ -21,8 +21,9 @@ _DEPTH_SHARE = 0.3  # facts are read from the subject early; later layers come t
 _CHECK_ROWS = 4
 
 
-def default_layer(model: Model) -> int:
-    return int((model.network.config.layers - 1) * _DEPTH_SHARE)
+def default_layer(model: Model, subject_at: int) -> int:
+    """A text's first token grows a huge residual within a layer or two, which drowns any later change."""
+    return 0 if subject_at == 0 else int((model.network.config.layers - 1) * _DEPTH_SHARE)
 
 
 def edit(model: Model, prompt: str, subject: str, target: str, options: EditOptions) -> Job[Edited]:
@@ -32,7 +33,7 @@ def edit(model: Model, prompt: str, subject: str, target: str, options: EditOpti
     if not target:
         raise WorkbenchError("Give the new answer.")
     answer_ids(model, prompt, target)  # refuse what cannot be encoded before the slow part
-    layer = default_layer(model) if options.layer is None else options.layer
+    layer = default_layer(model, last_token(model, prompt, subject_end)) if options.layer is None else options.layer
     if layer >= model.network.config.layers:
         raise WorkbenchError(f"There is no layer {layer}: the last is {model.network.config.layers - 1}.")
 

@@ -20,7 +20,11 @@ _DAMAGING_PERPLEXITY_RATIO = 1.25
 @dataclass(frozen=True, kw_only=True)
 class EditOptions(Checked):
     layer: int | None = setting(
-        None, "Layer", "The feed-forward layer to change; by default it follows from the model's depth.", 0, 999
+        None,
+        "Layer",
+        "The feed-forward layer to change; by default it follows from the model's depth.",
+        0,
+        999,
     )
     steps: int = setting(100, "Steps", "The most steps that the search for the new value may take.", 1, 1000)
     seed: int = setting(0, "Seed", "Fixes the contexts in which the edit is practised.", 0, MAX_SEED)

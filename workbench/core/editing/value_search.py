@@ -1,5 +1,7 @@
 """The search for δ: the change to a layer's output at the subject that yields the new answer."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -9,10 +11,13 @@ from workbench.core.events import Job, Progress
 from workbench.core.model.cache import KVCache
 from workbench.core.model.model import Model
 
-_STEP_SIZE = 0.4  # of the residual's root mean square at the subject, so that it suits any model
+# Steps are shares of the residual's root mean square at the subject, so they suit any model's scale.
+# They start small, which spares neighbouring facts, and grow while the model resists.
+_FIRST_STEP, _STEP_GROWTH, _LARGEST_STEP = 0.15, 0.02, 0.6
 _LONGEST = 20.0  # times the residual's length
 _UNSURE_WEIGHT = 0.06  # of keeping a prediction that the model was not sure of
 _GOOD_ENOUGH = 0.05  # nats
+_PATIENCE = 25  # steps without progress
 _BETAS = (0.9, 0.999)
 
 
@@ -66,6 +71,7 @@ class ValueSearch:
         length = self._residual[:, 0].float().norm(dim=-1).quantile(0.25)  # first tokens can be huge
         delta = torch.zeros(self._residual.shape[-1], device=reader.device)
         mean, square = torch.zeros_like(delta), torch.zeros_like(delta)
+        lowest, lowest_at = math.inf, 0
         for step in range(1, steps + 1):
             with torch.enable_grad():
                 trial = delta.clone().requires_grad_()
@@ -74,7 +80,9 @@ class ValueSearch:
                 drift = (self._original.exp() * (self._original - kept)).sum(-1) / self._kept_rows  # KL
                 essential = miss + drift[self._sure].sum()
                 loss = essential + _UNSURE_WEIGHT * drift[~self._sure].sum()
-                done = essential.item() < _GOOD_ENOUGH
+                if essential.item() < 0.98 * lowest:
+                    lowest, lowest_at = essential.item(), step
+                done = essential.item() < _GOOD_ENOUGH or step - lowest_at > _PATIENCE
                 if not done:
                     (gradient,) = torch.autograd.grad(loss, trial)
             yield SearchStep(step, float((-miss.detach()).exp()))
@@ -84,6 +92,6 @@ class ValueSearch:
             mean.lerp_(gradient, 1 - _BETAS[0])
             square.lerp_(gradient.square(), 1 - _BETAS[1])
             direction = mean / (1 - _BETAS[0] ** step) / ((square / (1 - _BETAS[1] ** step)).sqrt() + 1e-12)
-            delta -= direction * _STEP_SIZE * length / len(delta) ** 0.5
+            delta -= direction * min(_FIRST_STEP + _STEP_GROWTH * step, _LARGEST_STEP) * length / len(delta) ** 0.5
             delta *= (_LONGEST * length / delta.norm()).clamp(max=1)
         return delta

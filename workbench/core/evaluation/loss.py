@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from workbench.core.events import Job, Progress
 from workbench.core.model.model import Model
-from workbench.core.text.tokenizer import Ids
+from workbench.core.text.token_store import Stored
 
 _BATCH_TOKENS = {"cpu": 1024}  # small enough to stay in cache, and to give other jobs their turn
 _GPU_BATCH_TOKENS = 8192
@@ -16,7 +16,7 @@ def token_losses(logits: Tensor, targets: Tensor) -> Tensor:
     return functional.cross_entropy(logits.flatten(0, -2), targets.flatten(), reduction="none")
 
 
-def mean_loss(model: Model, ids: Ids, at_most: int | None = None) -> Job[float]:
+def mean_loss(model: Model, ids: Stored, at_most: int | None = None) -> Job[float]:
     """Nats a token, in windows of one context laid end to end.
 
     Every token but the first is predicted once, or with `at_most`, about that many in evenly spread windows.
@@ -32,7 +32,7 @@ def mean_loss(model: Model, ids: Ids, at_most: int | None = None) -> Job[float]:
     total, count = 0.0, 0
     for done, batch in enumerate(batches):
         yield Progress("Measuring loss", done, len(batches))
-        windows = model.tensor(np.stack([ids[start : start + context + 1] for start in batch])).long()
+        windows = model.tensor(np.stack([ids[start : start + context + 1] for start in batch], dtype=np.int64))
         losses = token_losses(model.logits(windows[:, :-1]), windows[:, 1:])
         total, count = total + float(losses.sum()), count + len(losses)
     return total / count

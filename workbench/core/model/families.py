@@ -36,9 +36,7 @@ _SIZES: dict[str, tuple[str, Any]] = {
     "context": ("max_position_embeddings", 2048),
     "tied": ("tie_word_embeddings", False),
 }
-_ATTENTION_BIAS: dict[str, tuple[str, Any]] = dict.fromkeys(
-    ("qkv_bias", "attn_out_bias"), ("attention_bias", False)
-)
+_ATTENTION_BIAS: dict[str, tuple[str, Any]] = dict.fromkeys(("qkv_bias", "attn_out_bias"), ("attention_bias", False))
 _QWEN_CONTEXT: dict[str, tuple[str, Any]] = {"context": ("max_position_embeddings", 32768)}
 _LAYER_NORMED = {"norm": "layer", "qk_norm": False, "mlp_bias": True}
 

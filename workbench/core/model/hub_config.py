@@ -8,7 +8,11 @@ from workbench.core.model.config import ModelConfig, RotaryStretch
 from workbench.core.model.families import FAMILIES, Family
 
 _ACTIVATIONS = {  # theirs: ours; the first name of each is the one written
-    **{"gelu": "gelu", "relu": "relu", "relu2": "relu_squared", "silu": "silu", "swish": "silu"},
+    "gelu": "gelu",
+    "relu": "relu",
+    "relu2": "relu_squared",
+    "silu": "silu",
+    "swish": "silu",
     **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast"), "gelu_tanh"),
 }
 # Checkpoints carry all kinds of notes. An unknown key is refused if it is switched on and speaks of the maths.

@@ -9,7 +9,11 @@ from workbench.core.settings import MAX_SEED, Checked, setting
 class SampleOptions(Checked):
     max_tokens: int = setting(40, "Tokens", "Stop after this many new tokens.", 0, 100_000)
     temperature: float = setting(
-        1.0, "Temperature", "Below 1 favours likely tokens, above 1 flattens, and 0 takes the likeliest.", 0, 100
+        1.0,
+        "Temperature",
+        "Below 1 favours likely tokens, above 1 flattens, and 0 takes the likeliest.",
+        0,
+        100,
     )
     top_k: int = setting(0, "Top-k", "Draw only from this many of the likeliest tokens; 0 keeps all.", 0, MAX_SEED)
     top_p: float = setting(

@@ -15,19 +15,19 @@ from workbench.core.text.tiktoken_tokenizer import (
 )
 from workbench.core.text.tokenizer import Tokenizer
 
-CHARACTERS = ("char", "characters")
+CHARACTERS = "char"
 
 
 def open_tokenizer(name: str | Path, texts: Iterable[str] = (), end_token: bool = False) -> Job[Tokenizer]:
     """An encoding's name, `bytes`, `char` (the characters of `texts`), a file, a folder or a hub name."""
     name, path = str(name), Path(name).expanduser()
-    if name in CHARACTERS:
+    if name in (CHARACTERS, "characters"):
         return character_tokenizer(texts, end_token)
     if name == "bytes":
         return byte_tokenizer(end_token)
     if path.is_file():
         load = load_tiktoken_file if path.suffix.lower() == ".tiktoken" else load_json_tokenizer
-        return load(path, path.stem)
+        return load(path, path.resolve().parent.name if path.name == "tokenizer.json" else path.stem)
     # GPT-2's vocabulary is also on the hub, where anyone who has opened the model has it already.
     from_hub = name == "gpt2" and not vocabulary_path(ALIASES[name]).is_file()
     if (name in ENCODINGS or name in ALIASES) and not from_hub and not path.is_dir():

@@ -2,7 +2,10 @@
 
 import itertools
 import random
+import zlib
+from pathlib import Path
 
+from workbench.core.storage import cache_dir, write_text
 from workbench.core.text.facts import Fact
 
 FACT_WORLD = "facts"  # its name wherever a corpus is asked for
@@ -58,8 +61,12 @@ def invent_facts(seed: int = 0, people: int = PEOPLE) -> list[Fact]:
     return facts
 
 
-def tell(facts: list[Fact], seed: int = 0) -> str:
+def told_file(facts: list[Fact], seed: int = 0) -> Path:
     """Every phrasing of every fact, one to a line, retold in new orders so that the order teaches nothing."""
     rng = random.Random(seed)
     lines = [f"{prompt} {fact.answer}.\n" for fact in facts for prompt in (fact.prompt, *fact.paraphrases)]
-    return "".join(line for _ in range(_RETELLINGS) for line in rng.sample(lines, len(lines)))
+    text = "".join(line for _ in range(_RETELLINGS) for line in rng.sample(lines, len(lines)))
+    path = cache_dir() / "fact-worlds" / f"{zlib.crc32(text.encode()):08x}" / f"{FACT_WORLD}.txt"
+    if not path.is_file():
+        write_text(path, text)
+    return path

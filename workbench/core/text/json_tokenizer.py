@@ -1,5 +1,7 @@
 """Tokenizers in the tokenizer.json format: those of hub models, and those made here."""
 
+import codecs
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -13,7 +15,8 @@ from numpy.typing import NDArray
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.storage import read_json_object, write_json, write_text
-from workbench.core.text.tokenizer import END_OF_TEXT, Ids, Tokenizer, utf8
+from workbench.core.text.chunks import SEAM
+from workbench.core.text.tokenizer import END_OF_TEXT, Ids, MergeRules, Tokenizer, utf8
 
 
 def _byte_alphabet() -> list[str]:
@@ -28,7 +31,7 @@ _FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class JsonTokenizer(Tokenizer):
-    def __init__(self, backend: tokenizers.Tokenizer, name: str, settings: dict[str, Any] | None = None):
+    def __init__(self, backend: tokenizers.Tokenizer, name: str, settings: dict[str, Any] | None = None) -> None:
         backend.no_truncation()
         backend.no_padding()
         backend.encode_special_tokens = True  # the library's name for "split them as plain text"
@@ -51,7 +54,6 @@ class JsonTokenizer(Tokenizer):
 
     @property
     def end_ids(self) -> tuple[int, ...]:
-        """The token that ends a document, if there is one."""
         named = self.settings.get("eos_token")
         names = (END_OF_TEXT, named["content"] if isinstance(named, dict) else named)
         return tuple(token for token, text in self.added.items() if text in names)[:1]
@@ -59,6 +61,40 @@ class JsonTokenizer(Tokenizer):
     @property
     def line_break_id(self) -> int:
         return next(reversed(self.backend.encode("\n", add_special_tokens=False).ids), 0)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.backend.to_str().encode()).hexdigest()
+
+    @cached_property
+    def merge_rules(self) -> MergeRules | None:
+        return _ListedMerges(self.backend) if isinstance(self.backend.model, tokenizers.models.BPE) else None
+
+    @cached_property
+    def splits_at_seams(self) -> bool:
+        """A probe text cannot show that no token of the vocabulary holds a seam, so that is checked too."""
+        splitter = self.backend.pre_tokenizer
+        by_words = splitter and all(len(splitter.pre_tokenize_str(text)) > 1 for text in ("a b", "a\nb"))
+        longer = (
+            self.token_bytes(token).decode(errors="ignore")
+            for token in (self.added if by_words else range(self.vocab_size))
+        )
+        return not any(map(SEAM.search, longer)) and super().splits_at_seams
+
+    def for_bulk(self) -> Tokenizer:
+        return self._as_tiktoken or self
+
+    @cached_property
+    def _as_tiktoken(self) -> Tokenizer | None:
+        """tiktoken is ten times as fast, and is known to give the same ids for GPT-2's vocabulary."""
+        gpt2_splitter = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+        plain = self.backend.normalizer is None and repr(self.backend.pre_tokenizer) == repr(gpt2_splitter)
+        if not (plain and self.added == {50256: END_OF_TEXT}):
+            return None
+        from workbench.core.text.tiktoken_tokenizer import from_ranks
+
+        twin = from_ranks({self.token_bytes(token): token for token in range(50256)}, self.name)
+        return twin if twin.known else None
 
     def encode_array(self, text: str, special: bool = False) -> Ids:
         utf8(text)
@@ -83,8 +119,7 @@ class JsonTokenizer(Tokenizer):
         backend = self._special_backend if special else self.backend
         encoding = backend.encode_batch([text], add_special_tokens=False)[0]  # the batch call frees the GIL
         ids = np.array(encoding.ids, dtype=np.int32)
-        pieces = {token: self.token_bytes(token) for token in set(encoding.ids)}
-        spelled = [pieces[token] for token in encoding.ids]
+        spelled = self.spell(ids)
         if b"".join(spelled) == data:
             return ids, np.cumsum([len(piece) for piece in spelled], dtype=np.int64)
 
@@ -111,8 +146,34 @@ class JsonTokenizer(Tokenizer):
         write_json(folder / "tokenizer_config.json", settings)
 
 
+class _ListedMerges:
+    def __init__(self, backend: tokenizers.Tokenizer) -> None:
+        model = json.loads(backend.to_str())["model"]
+        self._backend, self._ids = backend, model["vocab"]
+        self._inner, self._last = model["continuing_subword_prefix"] or "", model["end_of_word_suffix"] or ""
+        self._atomic = set(backend.get_added_tokens_decoder())
+        self._rules = {
+            (self._ids[left], self._ids[right]): (rank, self._ids[left + right.removeprefix(self._inner)])
+            for rank, (left, right) in enumerate(model["merges"])
+        }
+
+    def spelling(self, token: int) -> list[int]:
+        piece: str = self._backend.id_to_token(token) or ""
+        core = piece.removeprefix(self._inner).removesuffix(self._last)
+        symbols = [self._inner * (n > 0 or piece.startswith(self._inner)) + each for n, each in enumerate(core)]
+        if symbols and piece.endswith(self._last):
+            symbols[-1] += self._last
+        whole = token in self._atomic or _FALLBACK_BYTE.fullmatch(piece) or not symbols
+        return [token] if whole or not self._ids.keys() >= set(symbols) else [self._ids[each] for each in symbols]
+
+    def merge(self, left: int, right: int) -> tuple[int, int] | None:
+        return self._rules.get((left, right))
+
+
 class CharacterTokenizer(JsonTokenizer):
     """One token a character. The library would drop a character that it does not know; this refuses it."""
+
+    splits_at_seams = True
 
     @cached_property
     def _table(self) -> Ids:
@@ -140,8 +201,9 @@ class CharacterTokenizer(JsonTokenizer):
 
 
 def load_json_tokenizer(path: Path, name: str) -> JsonTokenizer:
+    stored = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     try:
-        backend = tokenizers.Tokenizer.from_file(str(path))
+        backend = tokenizers.Tokenizer.from_buffer(stored)
     except Exception as error:  # the library raises nothing narrower
         raise WorkbenchError(f"{path} is damaged or is not a tokenizer.json: {error}") from error
     settings_path, template = path.with_name("tokenizer_config.json"), path.with_name("chat_template.jinja")
@@ -160,10 +222,13 @@ def _plain_backend(vocabulary: Sequence[str]) -> tokenizers.Tokenizer:
 
 
 def character_tokenizer(texts: Iterable[str], end_token: bool = False) -> CharacterTokenizer:
-    backend = _plain_backend(sorted(set().union(*texts)))
+    alphabet: set[str] = set()
+    for text in texts:
+        alphabet.update(text)
+    backend = _plain_backend(sorted(alphabet))
     backend.decoder = tokenizers.decoders.Fuse()
     backend.add_special_tokens([END_OF_TEXT] if end_token else [])
-    return CharacterTokenizer(backend, "characters")
+    return CharacterTokenizer(backend, "char")
 
 
 def byte_tokenizer(end_token: bool = False) -> JsonTokenizer:

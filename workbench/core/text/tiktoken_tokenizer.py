@@ -14,9 +14,11 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job
 from workbench.core.hub import TIMEOUT_SECONDS, Transfer, in_background
 from workbench.core.storage import atomic_file, cache_dir
-from workbench.core.text.tokenizer import END_OF_TEXT, Ids, Tokenizer, utf8
+from workbench.core.text.files import read_text
+from workbench.core.text.tokenizer import END_OF_TEXT, Ids, MergeRules, Tokenizer, utf8
 
 VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/"
+_MAX_RANK = 10**7
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,14 @@ _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]
 _LEAD, _CONTRACTION = r"[^\r\n\p{L}\p{N}]?", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 ENCODINGS = {
     "r50k_base": _Encoding(
-        "306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930", _GPT2_PATTERN, {END_OF_TEXT: 50256}
+        "306cd27f03c1a714eca7108e03d66b7dc042abe8c258b44c199a7ed9838dd930",
+        _GPT2_PATTERN,
+        {END_OF_TEXT: 50256},
     ),
     "p50k_base": _Encoding(
-        "94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069", _GPT2_PATTERN, {END_OF_TEXT: 50256}
+        "94b5ca7dff4d00767bc256fdd1b27e5b17361d7b8a5f968547f9f23eb70d2069",
+        _GPT2_PATTERN,
+        {END_OF_TEXT: 50256},
     ),
     "cl100k_base": _Encoding(
         "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
@@ -61,10 +67,35 @@ ALIASES = {"gpt2": "r50k_base", **{name.removesuffix("_base"): name for name in 
 
 
 class TiktokenTokenizer(Tokenizer):
-    def __init__(self, name: str, ranks: dict[bytes, int], pattern: str, special: dict[str, int]) -> None:
-        self.name, self.ranks = name, ranks
-        self._encoding = tiktoken.Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens=special)
+    def __init__(self, name: str, ranks: dict[bytes, int], encoding: _Encoding) -> None:
+        self.name, self.known = name, encoding in ENCODINGS.values()
+        self._ranks, self._about = ranks, encoding
+        self._encoding = tiktoken.Encoding(
+            name, pat_str=encoding.pattern, mergeable_ranks=ranks, special_tokens=encoding.special
+        )
         self.vocab_size = self._encoding.n_vocab
+
+    @property
+    def fingerprint(self) -> str:
+        return self._about.sha256
+
+    @property
+    def end_ids(self) -> tuple[int, ...]:
+        return (self._about.special[END_OF_TEXT],)
+
+    @property
+    def merge_rules(self) -> MergeRules:
+        return self
+
+    def spelling(self, token: int) -> list[int]:
+        if token in self._about.special.values():
+            return [token]
+        return [self._ranks[bytes([byte])] for byte in self.token_bytes(token)]
+
+    def merge(self, left: int, right: int) -> tuple[int, int] | None:
+        """Any two tokens that spell a third merge, and the first id after the 256 bytes has rank 0."""
+        made = self._ranks.get(self.token_bytes(left) + self.token_bytes(right))
+        return None if made is None else (made - 256, made)
 
     def encode_array(self, text: str, special: bool = False) -> Ids:
         utf8(text)
@@ -86,24 +117,30 @@ class TiktokenTokenizer(Tokenizer):
 
     def byte_ends(self, text: str, special: bool = False) -> tuple[Ids, NDArray[np.int64]]:
         ids = self.encode_array(text, special)
-        return ids, np.cumsum(self.byte_lengths[ids])
+        return ids, np.cumsum(list(map(len, self.spell(ids))), dtype=np.int64)
 
 
 def load_tiktoken_file(path: Path, name: str) -> TiktokenTokenizer:
-    """The file holds only ranks. A known one gets its own splitting pattern, any other cl100k's."""
     try:
-        words = path.read_bytes().split()
+        words = read_text(path).split()
         pairs = zip(words[::2], words[1::2], strict=True)
         ranks = {base64.b64decode(token, validate=True): int(rank) for token, rank in pairs}
     except ValueError as error:
         raise WorkbenchError(f"{path} is damaged: each line should be a base64 token and its rank.") from error
-    if len(set(ranks.values())) < len(ranks) or any(bytes([byte]) not in ranks for byte in range(256)):
-        raise WorkbenchError(f"{path} is damaged: it needs all 256 single bytes, and no rank twice.")
-    lines = b"".join(b"%s %s\n" % pair for pair in zip(words[::2], words[1::2], strict=True))
-    digest = hashlib.sha256(lines).hexdigest()  # of the file as published, whatever its line endings are now
+    usable = {rank for rank in ranks.values() if 0 <= rank < _MAX_RANK}
+    if len(usable) < len(ranks) or any(bytes([byte]) not in ranks for byte in range(256)):
+        raise WorkbenchError(
+            f"{path} is damaged: it needs all 256 single bytes, and a small rank of its own for each token."
+        )
+    return from_ranks(ranks, name)
+
+
+def from_ranks(ranks: dict[bytes, int], name: str) -> TiktokenTokenizer:
+    """Ranks do not say how to split words. A known vocabulary gets its own pattern, any other cl100k's."""
+    as_published = b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks.items())
+    digest = hashlib.sha256(as_published).hexdigest()
     unknown = _Encoding(digest, ENCODINGS["cl100k_base"].pattern, {END_OF_TEXT: max(ranks.values()) + 1})
-    encoding = next((each for each in ENCODINGS.values() if each.sha256 == digest), unknown)
-    return TiktokenTokenizer(name, ranks, encoding.pattern, encoding.special)
+    return TiktokenTokenizer(name, ranks, next((e for e in ENCODINGS.values() if e.sha256 == digest), unknown))
 
 
 def vocabulary_path(encoding: str) -> Path:

@@ -1,16 +1,26 @@
 """What every tokenizer offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.text.chunks import SEAM_PROBE, chunks
 
 Ids = NDArray[np.int32]
 END_OF_TEXT = "<|endoftext|>"
+
+
+class MergeRules(Protocol):
+    def spelling(self, token: int) -> list[int]:
+        """The bytes or characters that a token starts from, as ids."""
+
+    def merge(self, left: int, right: int) -> tuple[int, int] | None:
+        """The rank of the rule that joins two tokens, and the token that it makes."""
 
 
 class Tokenizer(ABC):
@@ -30,11 +40,42 @@ class Tokenizer(ABC):
     def byte_ends(self, text: str, special: bool = False) -> tuple[Ids, NDArray[np.int64]]:
         """The ids, and where each token ends in the text's UTF-8 bytes. The spans tile the text."""
 
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that give equal ids."""
+
+    @property
+    @abstractmethod
+    def end_ids(self) -> tuple[int, ...]:
+        """The token that ends a document, if there is one."""
+
+    @property
+    @abstractmethod
+    def merge_rules(self) -> MergeRules | None:
+        """None unless this is BPE."""
+
+    def for_bulk(self) -> "Tokenizer":
+        """A tokenizer with the same ids that may take a moment to make, but is faster on much text."""
+        return self
+
+    @cached_property
+    def splits_at_seams(self) -> bool:
+        """Whether encoding a text's chunks one by one gives the ids of the whole."""
+        return [token for chunk in chunks([SEAM_PROBE], 1) for token in self.encode(chunk)] == self.encode(SEAM_PROBE)
+
     def encode(self, text: str, special: bool = False) -> list[int]:
         return self.encode_array(text, special).tolist()
 
     def decode(self, ids: Sequence[int]) -> str:
         return readable(b"".join(map(self.token_bytes, ids)))
+
+    def spell(self, ids: Ids) -> list[bytes]:
+        return list(map(self._spellings.__getitem__, ids.tolist()))
+
+    @cached_property
+    def _spellings(self) -> "_Spellings":
+        return _Spellings(self.token_bytes)
 
     def label(self, token: int) -> str:
         """A token as plots and tables show it."""
@@ -43,6 +84,20 @@ class Tokenizer(ABC):
     @cached_property
     def byte_lengths(self) -> NDArray[np.int64]:
         return np.array([len(self.token_bytes(token)) for token in range(self.vocab_size)], dtype=np.int64)
+
+    @cached_property
+    def folded_labels(self) -> list[str]:
+        return [self.label(token).casefold() for token in range(self.vocab_size)]
+
+
+class _Spellings(dict[int, bytes]):
+    """Filled on demand: listing a whole vocabulary would delay the first keystroke."""
+
+    def __init__(self, look_up: Callable[[int], bytes]) -> None:
+        self._look_up = look_up
+
+    def __missing__(self, token: int) -> bytes:
+        return self.setdefault(token, self._look_up(token))
 
 
 def utf8(text: str) -> bytes:

@@ -13,7 +13,8 @@ from workbench.core.model.devices import choose_device
 from workbench.core.model.folder import RECIPE, open_model, save_model
 from workbench.core.model.model import Model
 from workbench.core.storage import require_unused
-from workbench.core.training.planning import plan, prepare
+from workbench.core.text.corpus import Corpus
+from workbench.core.training.planning import corpus_name, plan, prepare
 from workbench.core.training.recipe import Metrics, Recipe, Snapshot, Started, Trained, TrainOptions
 from workbench.core.training.run_folder import RunFolder
 from workbench.core.training.trainer import Trainer, rate_scale, uses_bf16
@@ -24,7 +25,7 @@ _SNAPSHOT_SECONDS = 1.5
 
 
 def train(
-    corpus: str | Path,
+    corpus: Corpus | str | Path,
     out: str | Path,
     options: TrainOptions,
     *,
@@ -40,7 +41,7 @@ def train(
     run, where = RunFolder(Path(out)), choose_device(device)
     bf16 = uses_bf16(dtype, where)
     if resume:
-        recipe = _resumed_recipe(run, str(corpus), options)
+        recipe = _resumed_recipe(run, corpus_name(corpus), options)
         trainer = Trainer(recipe, run.split().train, where, bf16)
         run.restore_checkpoint(trainer)
         if trainer.steps_done > recipe.steps:
@@ -50,7 +51,7 @@ def train(
         if (run.path / RECIPE).exists():
             raise WorkbenchError(f"{run.path} already holds a run. Resume it, or choose another folder.")
         require_unused(run.path)
-        material = yield from prepare(str(corpus), options)
+        material = yield from prepare(corpus, options)
         recipe = yield from plan(material, options, where, bf16)
         trainer = Trainer(recipe, material.split.train, where, bf16)
         run.create(recipe, material.tokenizer, material.split, material.facts)
@@ -70,7 +71,7 @@ def train(
 def _resumed_recipe(run: RunFolder, corpus: str, options: TrainOptions) -> Recipe:
     """The stored recipe, with more steps if they are asked for. Any other change is refused."""
     recipe = run.recipe()
-    if recipe.corpus != corpus and Path(recipe.corpus).name != Path(corpus).resolve().name:
+    if recipe.corpus != corpus and Path(recipe.corpus).name != Path(corpus).name:  # it may have moved
         raise WorkbenchError(f"This run trains on {recipe.corpus}, not {corpus}.")
     for name, value in asdict(options).items():
         if name != "steps" and value is not None and value != getattr(recipe, name, value):

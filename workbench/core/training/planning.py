@@ -8,15 +8,18 @@ import torch
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
+from workbench.core.hub import hub_name, in_background
+from workbench.core.model.devices import free_bytes
 from workbench.core.text.catalog import open_tokenizer
-from workbench.core.text.corpus import Split, read_documents, split_tokens
-from workbench.core.text.fact_world import FACT_WORLD, invent_facts, tell
+from workbench.core.text.corpus import Corpus, usable_survey
+from workbench.core.text.fact_world import FACT_WORLD, invent_facts, told_file
 from workbench.core.text.facts import Fact
 from workbench.core.text.json_tokenizer import JsonTokenizer
-from workbench.core.text.tokenizer_training import train_bpe
+from workbench.core.text.token_store import Split, encode_corpus
+from workbench.core.text.tokenizer import Tokenizer
+from workbench.core.text.tokenizer_training import learn_vocabulary, sample_passages
 from workbench.core.training.recipe import DEFAULT_SECONDS, Recipe, TrainOptions
 from workbench.core.training.trainer import Trainer, memory_needed
-from workbench.core.model.devices import free_bytes
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,10 @@ _LADDER = (
 )
 _LARGEST_FOR_CPU_STEPS = 4  # sizes that a bare step count may pick on a CPU
 _FACT_SIZE, _FACT_STEPS = _Size(3, 96, 48, 16), 400
-_TEXT_RATES = {"learning_rate": 0.03, "embedding_share": 2.0}
+_TEXT_RATES = 0.03, 2.0  # the learning rate, and the embeddings' share of it
 # Quick embeddings would hold a person's facts themselves, where no edit reaches. With slow ones,
 # the facts go into the feed-forward memories, as they do in large models.
-_FACT_RATES = {"learning_rate": 0.02, "embedding_share": 0.05}
+_FACT_RATES = 0.02, 0.05
 _BPE_FROM_CHARACTERS, _BPE_SIZE = 2_000_000, 2048
 _STEPS_SHARE = 0.85  # of a time budget; the rest goes to measuring and saving
 
@@ -55,24 +58,30 @@ class Material:
     facts: list[Fact]
 
 
-def prepare(corpus: str, options: TrainOptions) -> Job[Material]:
-    seed, facts = options.seed or 0, []
+def prepare(corpus: Corpus | str | Path, options: TrainOptions) -> Job[Material]:
+    seed, facts, title = options.seed or 0, [], corpus_name(corpus)
     if corpus == FACT_WORLD:
         facts = invent_facts(seed)
-        documents = [tell(facts, seed)]
-    else:
-        path = Path(corpus).expanduser().resolve()
-        corpus, documents = str(path), (yield from read_documents(path, options.encoding))
-    name = options.tokenizer or ("bpe" if facts or sum(map(len, documents)) > _BPE_FROM_CHARACTERS else "char")
+        corpus = told_file(facts, seed)
+    corpus = Corpus.of(corpus)
+    surveyed = yield from usable_survey(corpus)
+    name = options.tokenizer or ("bpe" if facts or surveyed.characters["kept"] > _BPE_FROM_CHARACTERS else "char")
+    tokenizer: Tokenizer
     if name == "bpe":
-        yield Progress("Learning a vocabulary")
-        tokenizer = train_bpe(documents, _BPE_SIZE)
+        passages = yield from sample_passages(surveyed)
+        tokenizer = yield from in_background(
+            "Learning a vocabulary", lambda _: learn_vocabulary(passages, "bpe", _BPE_SIZE)
+        )
     else:
-        opened = yield from open_tokenizer(name, documents, end_token=len(documents) > 1)
-        if not isinstance(opened, JsonTokenizer):
-            raise WorkbenchError(f"{name} has no tokenizer.json. Train with char, bytes, bpe or a model's.")
-        tokenizer = opened
-    return Material(corpus, tokenizer, (yield from split_tokens(documents, tokenizer, seed)), facts)
+        name = hub_name(name)  # gpt2 is an encoding's name too, but a model needs the tokenizer.json
+        tokenizer = yield from open_tokenizer(name, surveyed.blocks(), end_token=surveyed.documents["kept"] > 1)
+    if not isinstance(tokenizer, JsonTokenizer):
+        raise WorkbenchError(f"{name} has no tokenizer.json. Train with char, bytes, bpe or a model's.")
+    return Material(title, tokenizer, (yield from encode_corpus(corpus, tokenizer, seed, surveyed)), facts)
+
+
+def corpus_name(corpus: Corpus | str | Path) -> str:
+    return FACT_WORLD if corpus == FACT_WORLD else Corpus.of(corpus).name
 
 
 def plan(material: Material, options: TrainOptions, device: torch.device, bf16: bool) -> Job[Recipe]:
@@ -103,16 +112,18 @@ def _recipe(material: Material, options: TrainOptions, size: _Size, steps: int) 
     """The recipe for this size and length, wherever the user has not said otherwise."""
     names = {each.name for each in fields(Recipe)} - {"tokenizer"}
     chosen = {name: value for name, value in asdict(options).items() if name in names and value is not None}
+    learning_rate, embedding_share = _FACT_RATES if material.facts else _TEXT_RATES
     recipe = Recipe(
         corpus=material.name,
-        tokenizer=material.tokenizer.name,
+        tokenizer=options.tokenizer or material.tokenizer.name,
         vocab_size=material.tokenizer.vocab_size,
         seed=0,
         steps=steps,
         dropout=0.0,
         weight_decay=0.0,
         **asdict(size),
-        **(_FACT_RATES if material.facts else _TEXT_RATES),
+        learning_rate=learning_rate,
+        embedding_share=embedding_share,
     )
     recipe = replace(recipe, **chosen)
     train, validation = len(material.split.train), len(material.split.validation)

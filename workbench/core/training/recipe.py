@@ -22,7 +22,11 @@ class TrainOptions(Checked):
     """Whatever is None follows from the corpus, the budget and the machine."""
 
     seconds: float | None = setting(
-        None, "Seconds", "A time budget, turned into a model size and a step count before the start.", 1, 10**6
+        None,
+        "Seconds",
+        "A time budget, turned into a model size and a step count before the start.",
+        1,
+        10**6,
     )
     steps: int | None = setting(None, "Steps", "How many updates to make, in place of a time budget.", 1, 10**8)
     seed: int | None = setting(None, "Seed", "Fixes the first weights and the order of batches.", 0, MAX_SEED)
@@ -40,7 +44,6 @@ class TrainOptions(Checked):
     )
     weight_decay: float | None = setting(None, "Weight decay", "How fast unused weights shrink.", 0, 10)
     tokenizer: str | None = None
-    encoding: str | None = None  # of the corpus files
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -2,25 +2,24 @@
 
 import json
 import re
+import shutil
 import tomllib
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import tomli_w
-import torch
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.folder import RECIPE
 from workbench.core.model.tensor_files import read_tensors, write_tensors
 from workbench.core.storage import FORMAT_VERSION, atomic_folder, check_version, write_text
-from workbench.core.text.corpus import Split
 from workbench.core.text.facts import FACTS_FILE, Fact, read_facts, write_facts
 from workbench.core.text.json_tokenizer import JsonTokenizer, load_json_tokenizer
+from workbench.core.text.token_store import SPLIT_FILES, Split
 from workbench.core.training.recipe import Metrics, Recipe
 from workbench.core.training.trainer import Trainer
 
-_TOKENS, _METRICS = "tokens.safetensors", "metrics.jsonl"
+_METRICS = "metrics.jsonl"
 
 
 class RunFolder:
@@ -31,7 +30,8 @@ class RunFolder:
         with atomic_folder(self.path) as scratch:
             RunFolder(scratch).write_recipe(recipe)
             tokenizer.save(scratch)
-            write_tensors(scratch / _TOKENS, {name: torch.from_numpy(ids) for name, ids in vars(split).items()})
+            for name in SPLIT_FILES:  # its own copy: the cache may be cleared, and the corpus may change
+                shutil.copyfile(split.folder / name, scratch / name)
             if facts:
                 write_facts(scratch / FACTS_FILE, facts)
 
@@ -53,7 +53,7 @@ class RunFolder:
         return load_json_tokenizer(self.path / "tokenizer.json", self.path.name)
 
     def split(self) -> Split:
-        return Split(**{name: np.asarray(ids.numpy()) for name, ids in read_tensors(self.path / _TOKENS).items()})
+        return Split.open(self.path)
 
     def facts(self) -> list[Fact]:
         return read_facts(self.path / FACTS_FILE) if (self.path / FACTS_FILE).is_file() else []

@@ -14,7 +14,7 @@ from workbench.core.evaluation.loss import token_losses
 from workbench.core.model.config import ModelConfig
 from workbench.core.model.devices import free_bytes, named_dtype
 from workbench.core.model.transformer import Pass, Transformer
-from workbench.core.text.tokenizer import Ids
+from workbench.core.text.token_store import Stored
 from workbench.core.training.optimizer import Optimizer
 from workbench.core.training.recipe import Recipe
 
@@ -54,12 +54,12 @@ def _windows_in_epoch(tokens: int, context: int) -> int:
     return max(1, tokens // context - 1)
 
 
-def batch_at(ids: Ids, recipe: Recipe, step: int) -> Tensor:
+def batch_at(ids: Stored, recipe: Recipe, step: int) -> Tensor:
     """[batch, context + 1]. It depends on the step alone, so a resumed run needs no state for it."""
     windows = _windows_in_epoch(len(ids), recipe.context)
     places = (divmod(step * recipe.batch + row, windows) for row in range(recipe.batch))
     starts = [_epoch_starts(len(ids), recipe.context, recipe.seed, epoch)[n] for epoch, n in places]
-    return torch.from_numpy(ids[np.add.outer(starts, np.arange(recipe.context + 1))]).long()
+    return torch.from_numpy(ids[np.add.outer(starts, np.arange(recipe.context + 1))].astype(np.int64))
 
 
 def uses_bf16(dtype: str, device: torch.device) -> bool:
@@ -77,7 +77,7 @@ def memory_needed(recipe: Recipe) -> int:
 
 
 class Trainer:
-    def __init__(self, recipe: Recipe, ids: Ids, device: torch.device, bf16: bool) -> None:
+    def __init__(self, recipe: Recipe, ids: Stored, device: torch.device, bf16: bool) -> None:
         if (needed := memory_needed(recipe)) > (free := free_bytes(device)):
             raise WorkbenchError(
                 f"This run needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free on {device}. "

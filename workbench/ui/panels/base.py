@@ -133,8 +133,9 @@ class CopyCommand(QPushButton):
         command, *given = map(str, arguments)
         flags = []
         for name, value in options.items():
-            if value is not None and value is not False:
-                flags += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+            for each in value if isinstance(value, list) else [value]:
+                if each is not None and each is not False:
+                    flags += [f"--{name.replace('_', '-')}", *([] if each is True else [str(each)])]
         dashed = any(word.startswith("-") for word in given)
         words = ["workbench", command, *([*flags, "--", *given] if dashed else given + flags)]
         self._command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -21,7 +21,8 @@ _ABSENT = "A model trained on the fact world lists its 300 facts here, each besi
 
 class FactTable(QFrame):
     def __init__(self, state: State) -> None:
-        super().__init__(objectName="card")
+        super().__init__()
+        self.setObjectName("card")
         self._state, self._kind = state, f"facts {id(self)}"
         self._recalled: list[tuple[Fact, Answer]] = []
         self._shown: list[Fact] = []

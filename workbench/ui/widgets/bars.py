@@ -53,5 +53,9 @@ class Bars(QWidget):
                 painter.setPen(theme.color("text"))
                 inside, number = track.adjusted(pad, 0, -pad, 0), self._text(value)
                 room = int(inside.width()) - painter.fontMetrics().horizontalAdvance(number) - pad
-                painter.drawText(inside, _CENTRED, painter.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, room))
+                painter.drawText(
+                    inside,
+                    _CENTRED,
+                    painter.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, room),
+                )
                 painter.drawText(inside, _CENTRED | Qt.AlignmentFlag.AlignRight, number)

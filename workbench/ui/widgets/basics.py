@@ -10,6 +10,7 @@ from PySide6.QtWidgets import (
     QFrame,
     QLabel,
     QLayout,
+    QPlainTextEdit,
     QPushButton,
     QScrollArea,
     QSplitter,
@@ -46,7 +47,8 @@ def column(*items: Item, margin: int = 0, spacing: int = GAP) -> QBoxLayout:
 
 
 def holder(layout: QLayout, style: str = "bare") -> QFrame:
-    frame = QFrame(objectName=style)
+    frame = QFrame()
+    frame.setObjectName(style)
     frame.setLayout(layout)
     return frame
 
@@ -119,13 +121,19 @@ def literal(text: str) -> str:
     return f"<span style='white-space: pre'>{html.escape(text)}</span>"
 
 
+def exact_text(editor: QPlainTextEdit) -> str:
+    """toPlainText would turn a no-break space into a plain one, and so change the tokens."""
+    return editor.document().toRawText().replace("\u2029", "\n")
+
+
 def percent(probability: float) -> str:
     return f"{probability:.0%}" if 0.095 < probability < 0.99 else f"{probability:.1%}"
 
 
 class ErrorBanner(QFrame):
     def __init__(self) -> None:
-        super().__init__(objectName="error")
+        super().__init__()
+        self.setObjectName("error")
         self.message = label(wrap=True)
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.setLayout(row((self.message, 1), button("Dismiss", "Hide this message.", self.hide, "quiet"), margin=GAP))

@@ -54,3 +54,8 @@ class Form(QWidget, Generic[T]):
                     wanted = "a whole number" if whole else "a number such as 0.5"
                     raise WorkbenchError(f"{about.label} must be {wanted}, not {text!r}.") from error
         return self._owner(**values, **others)
+
+    def set_value(self, settings: T) -> None:
+        for name, box in self.boxes.items():
+            value = getattr(settings, name)
+            box.setText("" if value is None else str(value))

@@ -49,7 +49,8 @@ class Table(QTableView):
 
     def __init__(self, columns: dict[str, int]) -> None:
         """`columns` gives each header its width in pixels, or 0 to share the rest."""
-        super().__init__(showGrid=False, wordWrap=False, tabKeyNavigation=False)
+        super().__init__(showGrid=False, wordWrap=False)
+        self.setTabKeyNavigation(False)
         self._model, self._widths = _Model(self, list(columns)), list(columns.values())
         self.setModel(self._model)
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)

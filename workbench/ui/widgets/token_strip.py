@@ -8,7 +8,7 @@ from PySide6.QtCore import QEvent, QPoint, QRect, QSize, Qt, Signal
 from PySide6.QtGui import QFontMetrics, QHelpEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QAbstractScrollArea, QToolTip
 
-from workbench.ui.theme import faded, theme
+from workbench.ui.theme import TOKEN_OPACITY, faded, theme
 from workbench.ui.widgets.basics import literal
 from workbench.ui.widgets.saving import offer_pictures
 
@@ -18,22 +18,26 @@ class Chip:
     text: str
     tooltip: str = ""
     shade: float | None = None  # -1 to 1; without one, neighbours differ by colour
+    caption: str = ""  # a second, smaller line
+    color: int | None = None  # its place in the colour cycle, if not its place in the strip
 
 
 class TokenStrip(QAbstractScrollArea):
     chosen = Signal(int)
+    hovered = Signal(int)
 
-    def __init__(self, lines: int | None = None, break_lines: bool = False) -> None:
+    def __init__(self, lines: int | None = None, break_lines: bool = False, captions: bool = False) -> None:
         """With `lines`, it is that high; otherwise it takes the room it is given."""
         super().__init__()
         self.setObjectName("bare")
         self.chips: list[Chip] = []
         self.selected: int | None = None
-        self._lines, self._break_lines = lines, break_lines
+        self._lines, self._break_lines, self._captions = lines, break_lines, captions
         self._boxes: list[QRect] = []
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.viewport().setCursor(Qt.CursorShape.PointingHandCursor)
         self.viewport().setAutoFillBackground(False)
+        self.viewport().setMouseTracking(True)
         offer_pictures(self)
 
     def set_chips(self, chips: Sequence[Chip], selected: int | None = None) -> None:
@@ -43,9 +47,10 @@ class TokenStrip(QAbstractScrollArea):
 
     def extend(self, chips: Sequence[Chip]) -> None:
         metrics, gap, width = QFontMetrics(theme.font(1.05)), theme.px(2), self.viewport().width()
-        height = self._line_height()
+        height, small = self._line_height(), QFontMetrics(theme.font(0.8))
         for chip in chips:
-            box = QRect(0, 0, min(width, metrics.horizontalAdvance(chip.text) + 3 * gap), height - 2 * gap)
+            needed = max(metrics.horizontalAdvance(chip.text), small.horizontalAdvance(chip.caption))
+            box = QRect(0, 0, min(width, needed + 4 * gap), height - 2 * gap)
             if self._boxes:
                 box.moveTo(self._boxes[-1].right() + 1 + gap, self._boxes[-1].top())
                 if box.right() >= width or (self._break_lines and "↵" in self.chips[-1].text):
@@ -57,7 +62,7 @@ class TokenStrip(QAbstractScrollArea):
         bar.setRange(0, max(0, bottom - self.viewport().height()))
         bar.setPageStep(self.viewport().height())
         bar.setSingleStep(height)
-        if follow and self.selected is None:
+        if follow and self._break_lines and self.selected is None:
             bar.setValue(bar.maximum())
         if self._lines:
             self.setFixedHeight(self._lines * height)
@@ -75,7 +80,7 @@ class TokenStrip(QAbstractScrollArea):
         return self._boxes[index].translated(0, -self.verticalScrollBar().value())
 
     def _line_height(self) -> int:
-        return QFontMetrics(theme.font(1.05)).height() + theme.px(8)
+        return QFontMetrics(theme.font(1.05)).height() + theme.px(22 if self._captions else 8)
 
     def _visible(self) -> range:
         top = self.verticalScrollBar().value()
@@ -91,16 +96,22 @@ class TokenStrip(QAbstractScrollArea):
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self.viewport()) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            painter.setFont(theme.font(1.05))
+            font, small = theme.font(1.05), theme.font(0.8)
             for index in self._visible():
                 chip, box = self.chips[index], self.box(index)
                 if chip.shade is None:
-                    painter.setBrush(theme.series(index, 0.22))
+                    painter.setBrush(theme.series(index if chip.color is None else chip.color, TOKEN_OPACITY))
                 else:
                     color = theme.color("accent") if chip.shade >= 0 else theme.series(1)
                     painter.setBrush(faded(color, 0.04 + 0.56 * abs(chip.shade)))
                 painter.setPen(QPen(theme.color("accent"), 2) if index == self.selected else Qt.PenStyle.NoPen)
                 painter.drawRoundedRect(box.adjusted(1, 1, -1, -1) if index == self.selected else box, 4, 4)
+                if self._captions:
+                    painter.setFont(small)
+                    painter.setPen(theme.color("muted"))
+                    painter.drawText(box, Qt.AlignmentFlag.AlignHCenter | Qt.AlignmentFlag.AlignBottom, chip.caption)
+                    box.adjust(0, 0, 0, -theme.px(14))
+                painter.setFont(font)
                 painter.setPen(theme.color("text"))
                 painter.drawText(box, Qt.AlignmentFlag.AlignCenter, chip.text)
 
@@ -122,6 +133,10 @@ class TokenStrip(QAbstractScrollArea):
         if index is not None and event.button() == Qt.MouseButton.LeftButton:
             self.select(index)
             self.chosen.emit(index)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if (index := self._index_at(event.position().toPoint())) is not None:
+            self.hovered.emit(index)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         move = {int(Qt.Key.Key_Left): -1, int(Qt.Key.Key_Right): 1}.get(event.key())

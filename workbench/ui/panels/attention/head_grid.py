@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QWidget
 
 from workbench.core.inspection.views import Floats
 from workbench.ui.theme import theme
-from workbench.ui.widgets.plots import ARROWS, heat_colors
+from workbench.ui.widgets.heat_map import ARROWS, heat_colors
 from workbench.ui.widgets.saving import offer_pictures
 
 

@@ -8,8 +8,19 @@ from workbench.ui.panels.attention.head_grid import HeadGrid
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.state import State
 from workbench.ui.widgets.bars import Bars
-from workbench.ui.widgets.basics import STRETCH, card, column, heading, hint, holder, label, row, scrolling, split
-from workbench.ui.widgets.plots import HeatMap
+from workbench.ui.widgets.basics import (
+    STRETCH,
+    card,
+    column,
+    heading,
+    hint,
+    holder,
+    label,
+    row,
+    scrolling,
+    split,
+)
+from workbench.ui.widgets.heat_map import HeatMap
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model

@@ -13,7 +13,17 @@ from workbench.ui.panels.fact_table import FactTable
 from workbench.ui.state import State
 from workbench.ui.widgets.bars import Bars
 from workbench.ui.widgets.basics import (
-    STRETCH, button, card, column, heading, hint, label, percent, row, settings_card, split,
+    STRETCH,
+    button,
+    card,
+    column,
+    heading,
+    hint,
+    label,
+    percent,
+    row,
+    settings_card,
+    split,
 )
 from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.plots import LivePlot
@@ -43,7 +53,12 @@ class EditPanel(ModelPanel):
         self.subject.setToolTip("The words in the prompt that the fact is about.")
         self.target.setToolTip("What the model should say after the prompt.")
         self.form = Form(EditOptions)
-        self.rewrite = button("Rewrite", "Change the model so that it gives the new answer.", self.guarded(self._start), "primary")
+        self.rewrite = button(
+            "Rewrite",
+            "Change the model so that it gives the new answer.",
+            self.guarded(self._start),
+            "primary",
+        )
         self.example = button("Eiffel Tower example", "Fill in a fact that GPT-2 knows.", self._fill_example, "quiet")
         self.insist = button("Keep it anyway", "Apply this edit despite its fault.", self._keep)
         self.insist.hide()

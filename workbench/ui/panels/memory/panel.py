@@ -10,7 +10,7 @@ from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.state import State
 from workbench.ui.widgets.bars import Bars
 from workbench.ui.widgets.basics import STRETCH, card, heading, hint, row, split
-from workbench.ui.widgets.plots import HeatMap
+from workbench.ui.widgets.heat_map import HeatMap
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
@@ -36,7 +36,12 @@ class MemoryPanel(ModelPanel):
         overview = card(row(heading("Strongest neuron"), STRETCH, self.copy), (self.map, 1))
         detail = card(
             *(self.neuron_name, hint("Its key, over the prompt"), self.over_prompt),
-            *(hint("Its value promotes (logits)"), (self.promotes, 3), hint("and suppresses"), (self.suppresses, 2)),
+            *(
+                hint("Its value promotes (logits)"),
+                (self.promotes, 3),
+                hint("and suppresses"),
+                (self.suppresses, 2),
+            ),
         )
         fired = card(row(self.caption, STRETCH, self.one_layer), (self.table, 1))
         self.set_body(split((overview, 38), (fired, 41), (detail, 21)))

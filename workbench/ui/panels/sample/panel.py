@@ -10,7 +10,18 @@ from workbench.core.sampling.options import Drawn, Sample, SampleOptions
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.state import State
 from workbench.ui.widgets.bars import Bars
-from workbench.ui.widgets.basics import STRETCH, button, card, heading, hint, label, percent, row, settings_card, split
+from workbench.ui.widgets.basics import (
+    STRETCH,
+    button,
+    card,
+    heading,
+    hint,
+    label,
+    percent,
+    row,
+    settings_card,
+    split,
+)
 from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
@@ -36,7 +47,10 @@ class SamplePanel(ModelPanel):
         self._copy_text.setEnabled(False)
         self._bars_caption = label("Likeliest tokens", "heading", wrap=True)
         output = card(
-            row(heading("Continuation"), STRETCH, self._copy_text, self.copy), self.origin, (self.tokens, 1), self.note
+            row(heading("Continuation"), STRETCH, self._copy_text, self.copy),
+            self.origin,
+            (self.tokens, 1),
+            self.note,
         )
         detail = card(self._bars_caption, hint("The model's own probabilities, before any filter."), (self.bars, 1))
         self.set_body(split((settings_card(self.start, self.form, STRETCH), 19), (output, 58), (detail, 23)))

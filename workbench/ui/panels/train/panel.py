@@ -1,17 +1,28 @@
 from dataclasses import asdict
-from itertools import count
 from pathlib import Path
 
-from PySide6.QtWidgets import QFileDialog
-
 from workbench import core
-from workbench.core.storage import data_dir
+from workbench.core.events import Notice
+from workbench.core.storage import data_dir, unused_folder
+from workbench.core.text.corpus import Corpus
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.training.recipe import Metrics, Recipe, Snapshot, Started, Trained, TrainOptions
 from workbench.ui.panels.base import CopyCommand, Panel
+from workbench.ui.panels.corpus_picker import CorpusPicker, command_words, short_name
 from workbench.ui.panels.fact_table import FactTable
 from workbench.ui.state import State
-from workbench.ui.widgets.basics import STRETCH, button, card, choice, heading, hint, literal, row, settings_card, split
+from workbench.ui.widgets.basics import (
+    STRETCH,
+    button,
+    card,
+    choice,
+    heading,
+    hint,
+    literal,
+    row,
+    settings_card,
+    split,
+)
 from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.plots import LivePlot
 
@@ -24,17 +35,18 @@ class TrainPanel(Panel):
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self._run: tuple[str, Path] | None = None  # corpus and folder
+        self._run: tuple[Corpus | str, Path] | None = None  # corpus and folder
         self._recipe: Recipe | None = None
         self._followed = False
         self._options = TrainOptions()
-        self.corpus = choice("The text to learn from.")
-        self.corpus.addItem("Fact world (built in)", FACT_WORLD)
+        self.corpus = CorpusPicker(state)
         self.tokenizer = choice("How the text is cut into tokens.")
         for text, name in _TOKENIZERS.items():
             self.tokenizer.addItem(text, name)
         self.form = Form(TrainOptions, ["seconds"])
-        self.start = button("Start", "Train a new model, or stop and save the run.", self.guarded(self._toggle), "primary")
+        self.start = button(
+            "Start", "Train a new model, or stop and save the run.", self.guarded(self._toggle), "primary"
+        )
         self.resume = button("Resume", "Go on with the stopped run.", self._resume)
         self.resume.hide()
         self.status = hint(
@@ -43,18 +55,17 @@ class TrainPanel(Panel):
         )
         self.plot = LivePlot("step", "loss (nats a token)", ["training", "validation"], dotted=["validation"])
         self.plot.reset(400, 7)
+        self.notice = hint()
+        self.notice.hide()
         self.copy = CopyCommand()
         self.facts = FactTable(state)
-        pickers = row(
-            button("File…", "Train on a text file.", self._pick_file),
-            button("Folder…", "Train on the files in a folder.", self._pick_folder),
-        )
         settings = settings_card(
-            *(heading("Corpus"), self.corpus, pickers, heading("Tokenizer"), self.tokenizer),
+            *(self.corpus, heading("Tokenizer"), self.tokenizer),
             *(self.start, self.resume, self.form, STRETCH),
         )
-        curve = card(row(heading("Loss"), STRETCH, self.copy), self.status, (self.plot, 1))
+        curve = card(row(heading("Loss"), STRETCH, self.copy), self.status, self.notice, (self.plot, 1))
         self.set_body(split((settings, 19), (curve, 46), (self.facts, 35)))
+        state.tokenizer_offered.connect(self._adopt_tokenizer)
         state.example_wanted.connect(self._start_example)
         state.bridge.tasks_changed.connect(self._label_button)
 
@@ -62,16 +73,10 @@ class TrainPanel(Panel):
     def running(self) -> bool:
         return "train" in self.state.bridge.tasks
 
-    def add_corpus(self, path: str) -> None:
-        if path:
-            self.corpus.addItem(Path(path).name, path)
-            self.corpus.setCurrentIndex(self.corpus.count() - 1)
-
-    def _pick_file(self) -> None:
-        self.add_corpus(QFileDialog.getOpenFileName(self, "Corpus")[0])
-
-    def _pick_folder(self) -> None:
-        self.add_corpus(QFileDialog.getExistingDirectory(self, "Corpus"))
+    def _adopt_tokenizer(self, folder: str) -> None:
+        self.tokenizer.addItem(Path(folder).name, folder)
+        self.tokenizer.setCurrentIndex(self.tokenizer.count() - 1)
+        self.state.panel_wanted.emit(self.title)
 
     def _label_button(self) -> None:
         self.start.setText("Stop" if self.running else "Start")
@@ -79,27 +84,27 @@ class TrainPanel(Panel):
     def _start_example(self) -> None:
         self.state.panel_wanted.emit(self.title)
         if not self.running:
-            self.corpus.setCurrentIndex(0)
+            self.state.set_corpus(FACT_WORLD)
             self.start.click()
 
     def _toggle(self) -> None:
         if self.running:
             self.state.bridge.stop("train")
             return
-        corpus, options = self.corpus.currentData(), self.form.value(tokenizer=self.tokenizer.currentData())
-        names = (data_dir() / "runs" / f"{Path(corpus).stem}-run-{number}" for number in count(1))
-        self._run = corpus, next(path for path in names if not path.exists())
+        corpus, options = self.state.corpus, self.form.value(tokenizer=self.tokenizer.currentData())
+        self._run = corpus, unused_folder(data_dir() / "runs", f"{short_name(corpus)}-run")
         self._launch(*self._run, options, resume=False)
 
     def _resume(self) -> None:
         if self._run:
             self._launch(*self._run, TrainOptions(), resume=True)
 
-    def _launch(self, corpus: str, folder: Path, options: TrainOptions, resume: bool) -> None:
+    def _launch(self, corpus: Corpus | str, folder: Path, options: TrainOptions, resume: bool) -> None:
         device, dtype = self.state.device, self.state.dtype
         self._recipe, self._followed = None, False
         self._options = options
         self.resume.hide()
+        self.notice.hide()
         self.status.setText("Preparing…")
         self.submit(
             "train",
@@ -110,7 +115,10 @@ class TrainPanel(Panel):
         )
 
     def _watch(self, event: object) -> None:
-        if isinstance(event, Started):
+        if isinstance(event, Notice):
+            self.notice.setText(event.text)
+            self.notice.show()
+        elif isinstance(event, Started):
             self._begin(event)
         elif isinstance(event, Metrics):
             self.plot.add("training", event.step, event.loss)
@@ -129,15 +137,18 @@ class TrainPanel(Panel):
             f"{recipe.model_config.parameters:,} parameters in {recipe.layers} layers; {recipe.steps:,} steps of "
             f"{recipe.step_tokens:,} tokens on {started.placement}. The other panels follow it as it learns."
         )
-        if not started.history:
+        if self._run and not started.history:
             chosen = {name: getattr(recipe, name, None) for name in asdict(self._options)}
-            chosen |= {"tokenizer": self._options.tokenizer, "encoding": self._options.encoding}
-            self.copy.offer("train", recipe.corpus, out="my-run", **chosen)
+            chosen |= {"tokenizer": self._options.tokenizer}
+            sources, reading = command_words(self._run[0])
+            self.copy.offer("train", *sources, out="my-run", **reading, **chosen)
 
     def _finish(self, run: Trained) -> None:
         self.state.keep(run.model)
         recall = "" if run.recall is None else f" It recalls {run.recall:.1%} of its facts, over all phrasings."
-        self.status.setText(f"Validation loss {run.val_loss:.3f} after {run.steps:,} steps.{recall} Saved as {run.folder.name}.")
+        self.status.setText(
+            f"Validation loss {run.val_loss:.3f} after {run.steps:,} steps.{recall} Saved as {run.folder.name}."
+        )
         self.status.setToolTip(literal(str(run.folder)))
 
     def _stopped(self) -> None:

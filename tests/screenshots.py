@@ -1,0 +1,85 @@
+"""Walk through the window at 1280x720 and save what it shows: python -m tests.screenshots FOLDER"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from PySide6.QtWidgets import QApplication
+
+from tests.ui.driver import Driver
+from workbench.ui.application import start
+from workbench.ui.theme import theme
+
+
+def fact_world(app, shoot):
+    shoot("start")
+    train = app.panel("Train")
+    app.click(train.start)
+    app.until(lambda: len(train.plot.points["training"]) > 150)
+    shoot("training")
+    app.settle()
+    app.click_row(train.facts.table, 0)
+    app.settle()
+    shoot("train")
+    look_and_edit(app, shoot, "facts")
+
+
+def gpt2(app, shoot):
+    app.open_model("gpt2")
+    app.click(app.panel("Edit").example)
+    theme.apply("dark", 1.0)
+    app.state.select(layer=4, head=11)
+    look_and_edit(app, shoot, "gpt2")
+    app.window.docks.arrange(["Attention", "Sample"])
+    shoot("beside")
+    theme.apply("light", 1.0)
+
+
+def look_and_edit(app, shoot, name):
+    for title, action in (("Attention", None), ("Memory", None), ("Edit", "rewrite"), ("Sample", "start")):
+        panel = app.panel(title)
+        if action:
+            app.click(getattr(panel, action))
+        app.settle()
+        shoot(f"{name}-{title.lower()}")
+
+
+def tokens(app, shoot):
+    panel = app.panel("Tokens")
+    for slot, text in enumerate(("GPT-2", "BERT (WordPiece)", "T5 (Unigram)")):
+        app.choose(panel.slots[slot], text)
+    panel.live.set_text("How many r's are in Strawberry?\n🐕日本語 नमस्ते <b>\n    return 1234567 * café")
+    app.settle()
+    panel.live.editors[0].hovered.emit(10)
+    for page in (panel.live, panel.why, panel.lesson, panel.training, panel.vocabulary, panel.cost):
+        panel.tabs.setCurrentWidget(page)
+        app.settle()
+        for control in {panel.lesson: [panel.lesson.forward] * 5, panel.training: [panel.training.start]}.get(page, []):
+            app.click(control)
+        app.settle()
+        shoot(f"tokens-{page.title.split()[0].lower()}")
+
+
+def main(folder, *tours):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.setdefault("WORKBENCH_HOME", home)
+        application = QApplication([])
+        app = Driver(start())
+
+        def shoot(name):
+            app.pause(400)
+            app.window.grab().save(str(Path(folder) / f"{name}.png"))
+
+        try:
+            for tour in (fact_world, gpt2, tokens):
+                if not tours or tour.__name__ in tours:
+                    tour(app, shoot)
+        finally:
+            app.state.bridge.close()
+            application.quit()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,179 @@
+"""Commands that train or run a model."""
+
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workbench import api, core
+from workbench.cli.options import (
+    Clean,
+    Column,
+    Device,
+    Dtype,
+    Encoding,
+    Exclude,
+    Filters,
+    Json,
+    ModelName,
+    NewFolder,
+    Prompt,
+    Sources,
+    corpus_from,
+    from_setting,
+)
+from workbench.cli.output import note, report, watching
+from workbench.core.editing.request import EditOptions, find_subject
+from workbench.core.errors import WorkbenchError
+from workbench.core.events import drain
+from workbench.core.sampling.options import SampleOptions
+from workbench.core.storage import require_unused
+from workbench.core.text.fact_world import FACT_WORLD
+from workbench.core.training.recipe import TrainOptions
+
+app = typer.Typer()
+
+
+class ExportFormat(StrEnum):
+    transformers = "transformers"
+
+
+@app.command()
+def train(
+    sources: Sources,
+    out: NewFolder,
+    tokenizer: Annotated[str | None, typer.Option(help="char, bytes, bpe, a tokenizer.json or a MODEL.")] = None,
+    seconds: float | None = from_setting(TrainOptions, "seconds"),
+    steps: int | None = from_setting(TrainOptions, "steps"),
+    seed: int | None = from_setting(TrainOptions, "seed"),
+    resume: Annotated[bool, typer.Option(help="Go on from the last checkpoint in --out.")] = False,
+    layers: int | None = from_setting(TrainOptions, "layers"),
+    width: int | None = from_setting(TrainOptions, "width"),
+    context: int | None = from_setting(TrainOptions, "context"),
+    batch: int | None = from_setting(TrainOptions, "batch"),
+    learning_rate: float | None = from_setting(TrainOptions, "learning_rate"),
+    dropout: float | None = from_setting(TrainOptions, "dropout"),
+    weight_decay: float | None = from_setting(TrainOptions, "weight_decay"),
+    exclude: Exclude = None,
+    encoding: Encoding = None,
+    column: Column = None,
+    clean: Clean = False,
+    filters: Filters = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """Train a new model. The CORPUS named facts is the built-in fact world."""
+    options = {name: value for name, value in locals().items() if name in asdict(TrainOptions())}
+    corpus = FACT_WORLD if sources == [FACT_WORLD] else corpus_from(sources, exclude, encoding, column, clean, filters)
+    with watching() as on_event:
+        run = api.train(corpus, out, resume=resume, device=device, dtype=dtype, on_event=on_event, **options)
+    recall = "" if run.recall is None else f", {run.recall:.1%} of facts recalled"
+    text = f"{run.steps:,} steps, validation loss {run.val_loss:.4f}{recall}. Saved in {run.folder}"
+    values = {"steps": run.steps, "val_loss": run.val_loss, "context": run.context, "recall": run.recall}
+    report(as_json, text, **values, path=str(run.folder))
+
+
+@app.command()
+def inspect(
+    model: ModelName,
+    prompt: Prompt,
+    out: Annotated[Path, typer.Option(help="The safetensors file to write.")],
+    overwrite: Annotated[bool, typer.Option(help="Replace --out if it exists.")] = False,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """Save a prompt's ids, logits, attention patterns and feed-forward activations."""
+    if out.exists() and not overwrite:
+        raise WorkbenchError(f"{out} already exists. Choose another name, or add --overwrite.")
+    with watching() as on_event:
+        opened = api.load(model, device=device, dtype=dtype, on_event=on_event)
+        tensors = drain(core.inspect(opened, prompt, out), on_event)
+    report(
+        as_json,
+        f"Wrote {len(tensors)} tensors to {out}",
+        path=str(out.resolve()),
+        ids=tensors["ids"].tolist(),
+    )
+
+
+@app.command()
+def edit(
+    model: ModelName,
+    prompt: Prompt,
+    subject: Annotated[str, typer.Option(help="The words in the prompt that the fact is about.")],
+    target: Annotated[str, typer.Option(help="The new answer.")],
+    out: NewFolder,
+    layer: int | None = from_setting(EditOptions, "layer"),
+    steps: int = from_setting(EditOptions, "steps"),
+    seed: int = from_setting(EditOptions, "seed"),
+    force: Annotated[bool, typer.Option(help="Save the edit even if it fails or does damage.")] = False,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """Rewrite one fact with a rank-one edit, and save the edited model."""
+    require_unused(out)
+    find_subject(prompt, subject)
+    options = asdict(EditOptions(layer=layer, steps=steps, seed=seed))
+    with watching() as on_event:
+        opened = api.load(model, device=device, dtype=dtype, on_event=on_event)
+        result = api.edit(opened, prompt, subject=subject, target=target, force=force, on_event=on_event, **options)
+        path = api.export(result.model, out)
+    before, after = result.before, result.after
+    report(
+        as_json,
+        f"Layer {result.layer}: {before.said!r} became {after.said!r}; the new answer's probability went from "
+        f"{before.probability:.1%} to {after.probability:.1%} in {result.seconds:.1f} s. Saved in {path}",
+        layer=result.layer,
+        before=before.probability,
+        after=after.probability,
+        answer_before=before.said,
+        answer_after=after.said,
+        perplexity_before=result.perplexity_before,
+        perplexity_after=result.perplexity_after,
+        seconds=result.seconds,
+        path=str(path),
+    )
+
+
+@app.command()
+def sample(
+    model: ModelName,
+    prompt: Prompt,
+    max_tokens: int = from_setting(SampleOptions, "max_tokens"),
+    temperature: float = from_setting(SampleOptions, "temperature"),
+    top_k: int = from_setting(SampleOptions, "top_k"),
+    top_p: float = from_setting(SampleOptions, "top_p"),
+    seed: int | None = from_setting(SampleOptions, "seed"),
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """Continue a prompt."""
+    options = SampleOptions(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
+    with watching() as on_event:
+        opened = api.load(model, device=device, dtype=dtype, on_event=on_event)
+        result = drain(core.sample(opened, prompt, options), on_event)
+    if result.window_slid:
+        note(f"The text outgrew the context of {opened.network.config.context} tokens, so the window slid.")
+    report(as_json, prompt + result.text, **asdict(result))
+
+
+@app.command()
+def export(
+    model: ModelName,
+    out: NewFolder,
+    format: Annotated[ExportFormat, typer.Option()] = ExportFormat.transformers,
+    dtype: Dtype = "auto",
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Write a model in a form that other tools load."""
+    require_unused(out)
+    with watching() as on_event:
+        path = api.export(api.load(model, device=device, dtype=dtype, on_event=on_event), out)
+    report(as_json, f"Saved in {path}", path=str(path))

@@ -1,0 +1,63 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.settings import described
+
+ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, a model folder or a run folder.")]
+TokenizerName = Annotated[
+    str, typer.Argument(metavar="TOKENIZER", help="An encoding's name, char, bytes, a file or a MODEL.")
+]
+Prompt = Annotated[str, typer.Argument(metavar="PROMPT")]
+NewFolder = Annotated[Path, typer.Option(help="A new or empty folder.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Dtype = Annotated[str, typer.Option(help="auto, fp32, bf16 or fp16.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+Sources = Annotated[list[str], typer.Argument(metavar="CORPUS...", help="Files or folders; PATH=2 gives one a weight.")]
+Encoding = Annotated[str | None, typer.Option(help="Of the text, if not UTF-8, UTF-16 or cp1252.")]
+Column = Annotated[str | None, typer.Option(help="The text column of JSON, JSON Lines, CSV and TSV files.")]
+Exclude = Annotated[list[str] | None, typer.Option(help="A path or pattern to leave out; may be repeated.")]
+Filters = Annotated[
+    str | None,
+    typer.Option(
+        "--filters",
+        metavar="NAME=VALUE,...",
+        help="Clean with these min_characters, max_characters, max_repetition.",
+    ),
+]
+Clean = Annotated[bool, typer.Option("--clean", help="Drop short, repetitive and duplicate documents.")]
+
+
+def from_setting(owner: type, name: str) -> Any:
+    """An option with the default and help of a settings field."""
+    return typer.Option(getattr(owner, name), help=described(owner)[name].help)
+
+
+def corpus_from(
+    sources: list[str],
+    exclude: list[str] | None,
+    encoding: str | None,
+    column: str | None,
+    clean: bool,
+    filters: str | None,
+) -> Any:
+    from workbench.core.text.corpus import Cleaning, Corpus, CorpusSource
+
+    def source(word: str) -> CorpusSource:
+        path, _, weight = word.rpartition("=")
+        if Path(word).exists() or not path or not weight.replace(".", "", 1).isdecimal():
+            return Corpus.of(word).sources[0]
+        return CorpusSource(Path(path), float(weight))
+
+    try:
+        pairs = (each.split("=") for each in filters.split(",")) if filters else ()
+        limits: dict[str, Any] = {name.strip(): float(value) for name, value in pairs}
+        cleaning = Cleaning(**limits) if clean or filters else None
+    except (ValueError, TypeError) as error:
+        raise WorkbenchError(f"--filters takes NAME=NUMBER pairs of {', '.join(described(Cleaning))}.") from error
+    return Corpus(tuple(map(source, sources)), tuple(exclude or ()), encoding, column, cleaning)

@@ -1,0 +1,100 @@
+"""The tokenizers on show, and the text and token that the panel's pages share."""
+
+from collections.abc import Callable
+from typing import Any
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QWidget
+
+from workbench import core
+from workbench.core.text.tokenizer import Tokenizer
+from workbench.ui.state import State
+
+CURRENT_MODEL = "Current model"
+CHARACTERS = "characters"
+SLOTS = 4
+
+
+class Bench(QObject):
+    tokenizers_changed = Signal()
+    text_changed = Signal()
+    token_opened = Signal(object, int)  # a tokenizer, and one of its ids
+    failed = Signal(str)
+    retried = Signal()
+
+    def __init__(self, state: State, parent: QObject) -> None:
+        super().__init__(parent)
+        self.state, self.text = state, ""
+        self.names = [""] * SLOTS
+        self._slots: list[Tokenizer | None] = [None] * SLOTS
+        self._opened: dict[str, Tokenizer] = {}
+        state.model_changed.connect(lambda: self._reopen(CURRENT_MODEL))
+
+    @property
+    def tokenizers(self) -> list[Tokenizer]:
+        return [each for each in self._slots if each]
+
+    def name_of(self, tokenizer: Tokenizer) -> str:
+        """What opens it on the command line."""
+        name = self.names[self._slots.index(tokenizer)]
+        return name if name != CURRENT_MODEL else self.state.model.source if self.state.model else "bytes"
+
+    def submit(self, kind: str, work: Callable[[], Any], on_result: Callable[[Any], object], **options: Any) -> None:
+        self.state.bridge.submit(kind, work, on_result, self.failed.emit, worker="text", **options)
+
+    def set_text(self, text: str) -> None:
+        self.text = text
+        self.retried.emit()
+        self.text_changed.emit()
+        self._reopen(CHARACTERS)  # its vocabulary is the text's own
+
+    def _reopen(self, name: str) -> None:
+        for slot in range(SLOTS):
+            if self.names[slot] == name:
+                self.choose(slot, name)
+
+    def choose(self, slot: int, name: str) -> None:
+        kind, text, model = f"tokenizer {slot}", self.text, self.state.model
+        self.state.bridge.cancel(kind)
+        changed, self.names[slot] = name != self.names[slot], name
+        if changed:
+            self.retried.emit()
+        wanted = "bytes" if name == CURRENT_MODEL else name
+        at_hand = model.tokenizer if name == CURRENT_MODEL and model else self._opened.get(wanted)
+        self._fill(slot, at_hand)
+
+        def opened(tokenizer: Tokenizer) -> None:
+            if wanted != CHARACTERS:
+                self._opened[wanted] = tokenizer
+            self._fill(slot, tokenizer)
+
+        if name and not at_hand:
+            self.submit(kind, lambda: core.open_tokenizer(wanted, [text]), opened)
+
+    def _fill(self, slot: int, tokenizer: Tokenizer | None) -> None:
+        if tokenizer is not self._slots[slot]:
+            self._slots[slot] = tokenizer
+            self.tokenizers_changed.emit()
+
+
+class Page(QWidget):
+    """A page of the panel. It is brought up to date only while it is seen."""
+
+    title: str
+
+    def __init__(self, bench: Bench) -> None:
+        super().__init__()
+        self.bench, self._stale = bench, True
+
+    def refresh(self) -> None:
+        pass
+
+    def invalidate(self) -> None:
+        self._stale = not self.isVisible()
+        if not self._stale:
+            self.refresh()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if self._stale:
+            self.invalidate()

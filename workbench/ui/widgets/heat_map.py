@@ -1,0 +1,120 @@
+"""A matrix as a picture."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
+from PySide6.QtGui import QHelpEvent, QKeyEvent
+from PySide6.QtWidgets import QGraphicsRectItem, QToolTip
+
+import pyqtgraph as pg  # isort: skip  (after PySide6, so that it takes that binding)
+
+from workbench.ui.theme import theme
+from workbench.ui.widgets.basics import literal
+from workbench.ui.widgets.plots import Plot, SlantedAxis, style_axis
+
+_MOST_TICKS, _TICK_CHARACTERS = 32, 12
+ARROWS: dict[int, tuple[int, int]] = {
+    Qt.Key.Key_Left: (0, -1),
+    Qt.Key.Key_Right: (0, 1),
+    Qt.Key.Key_Up: (-1, 0),
+    Qt.Key.Key_Down: (1, 0),
+}
+_HEAT = "viridis"
+
+
+def heat_colors() -> list[int]:
+    """The heat maps' colours, as a QImage colour table."""
+    return [color.rgb() for color in pg.colormap.get(_HEAT).getLookupTable(nPts=256, mode="qcolor")]
+
+
+class HeatMap(Plot):
+    """A matrix with labelled rows and columns, a colour bar, and one marked cell or row."""
+
+    cell_chosen = Signal(int, int)  # row, column
+
+    def __init__(self, x_label: str, y_label: str, value_label: str, slanted: bool = True) -> None:
+        super().__init__(x_label, y_label, axisItems={"bottom": SlantedAxis("bottom")} if slanted else None)
+        self.values: NDArray[np.float32] = np.zeros((0, 0), np.float32)
+        self._rows: Sequence[str] = ()
+        self._columns: Sequence[str] = ()
+        self._value_label, self._slanted, self._marked = value_label, slanted, (0, 0)
+        self._image = pg.ImageItem(axisOrder="row-major")
+        self._mark = QGraphicsRectItem()
+        self._bar = pg.ColorBarItem(values=(0, 1), colorMap=_HEAT, interactive=False, width=12)
+        self.plotItem.addItem(self._image)
+        self.plotItem.addItem(self._mark, ignoreBounds=True)
+        self.plotItem.invertY()
+        self.plotItem.setMouseEnabled(False, False)
+        self._bar.setImageItem(self._image, insert_in=self.plotItem)
+        self.scene().sigMouseClicked.connect(self._clicked)
+        self.restyle()
+
+    def restyle(self) -> None:
+        super().restyle()
+        style_axis(self._bar.axis, self._value_label)
+        self._bar.axis.setWidth(theme.px(52))
+        self._mark.setPen(pg.mkPen(theme.series(1), width=2))
+        self._label_ticks()
+
+    def set_matrix(self, values: NDArray[np.float32], rows: Sequence[str], columns: Sequence[str], top: float) -> None:
+        """With fewer labels than the matrix has rows and columns, each labelled cell is a block of it."""
+        self.values, self._rows, self._columns = values, rows, columns
+        self._image.setImage(values, levels=(0, top), rect=QRectF(0, 0, len(columns), len(rows)))
+        self._bar.setLevels((0, top))
+        self.plotItem.setRange(xRange=(0, len(columns)), yRange=(0, len(rows)), padding=0.004)
+        self._label_ticks()
+
+    def mark(self, row: int, column: int | None = None) -> None:
+        self._marked = row, column or 0
+        self._mark.setRect(column or 0, row, len(self._columns) if column is None else 1, 1)
+
+    def _label_ticks(self) -> None:
+        for side, labels, room in (
+            ("left", self._rows, self.height()),
+            ("bottom", self._columns, self.width()),
+        ):
+            stride = 1 + len(labels) // max(1, min(_MOST_TICKS, (room - theme.px(100)) // theme.px(17)))
+            ticks = [(place + 0.5, labels[place][:_TICK_CHARACTERS]) for place in range(0, len(labels), stride)]
+            axis = self.plotItem.getAxis(side)
+            axis.setTicks([ticks, []])
+            axis.setStyle(tickLength=0, hideOverlappingLabels=False)
+            longest = max((self.fontMetrics().horizontalAdvance(text) for _, text in ticks), default=0)
+            if side == "left":
+                axis.setWidth(longest + theme.px(28))
+            elif self._slanted:
+                axis.setHeight(0.7 * longest + theme.px(38))
+
+    def resizeEvent(self, event: Any) -> None:
+        super().resizeEvent(event)
+        if "_bar" in vars(self):
+            self._label_ticks()
+
+    def _cell_at(self, scene_point: QPointF) -> tuple[int, int] | None:
+        point = self.plotItem.vb.mapSceneToView(scene_point)
+        inside = 0 <= point.y() < len(self._rows) and 0 <= point.x() < len(self._columns)
+        return (int(point.y()), int(point.x())) if inside else None
+
+    def _clicked(self, click: Any) -> None:
+        if click.button() == Qt.MouseButton.LeftButton and (cell := self._cell_at(click.scenePos())):
+            self.cell_chosen.emit(*cell)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        down, across = ARROWS.get(event.key(), (0, 0))
+        row, column = self._marked[0] + down, self._marked[1] + across
+        if (down or across) and 0 <= row < len(self._rows) and 0 <= column < len(self._columns):
+            self.cell_chosen.emit(row, column)
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if isinstance(event, QHelpEvent) and (cell := self._cell_at(self.mapToScene(event.pos()))):
+            lines = [
+                f"{self._labels['left']}: {self._rows[cell[0]]}",
+                f"{self._labels['bottom']}: {self._columns[cell[1]]}",
+            ]
+            if self.values.shape == (len(self._rows), len(self._columns)):
+                lines.append(f"{self._value_label}: {self.values[cell]:.3g}")
+            QToolTip.showText(event.globalPos(), literal("\n".join(lines)))
+            return True
+        return bool(super().viewportEvent(event))
