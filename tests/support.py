@@ -1,10 +1,17 @@
 """Shared by tests and benchmarks: real data, and tiny transformers models as oracles."""
 
+import base64
+import shutil
 from pathlib import Path
+from statistics import mean
+from unittest import SkipTest, mock
 
-import pytest
 import torch
 
+import workbench
+from workbench import core
+from workbench.core.events import drain
+from workbench.core.storage import cache_dir
 from workbench.core.text.json_tokenizer import byte_tokenizer
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -26,6 +33,12 @@ _LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
+_AWKWARD = [
+    *" " * 8, *"\n\n\t\r.,'^_/-7", "   ", "\r\n", "the", "The", "straw", "berry", "'s", "'LL", "12345", "é", "e\u0301",
+    "\xa0", "\u3000", "\u2028", "\x04", "\x1c", "\x85", "\ufeff", "\ufffd", "🐕", "👩\u200d👧",
+    "日本語", "。", "नमस्ते", "سلام",
+    "ﬁ", "İ", "²", "<b>", "<|endoftext|>",
+]  # fmt: skip
 TINY = {
     "gpt2": ("gpt2", _GPT),
     "gptj": ("gptj", {**_GPT, "rotary_dim": 4}),
@@ -41,8 +54,30 @@ TINY = {
 
 def shared(name):
     if not (DATA / name).exists():
-        pytest.skip(f"needs ../shared/data/{name}")
+        raise SkipTest(f"needs ../shared/data/{name}")
     return DATA / name
+
+
+def seed_vocabularies():
+    shutil.copytree(
+        shared("tokenizers"), cache_dir() / "vocabularies", dirs_exist_ok=True, copy_function=shutil.copyfile
+    )
+    (cache_dir() / "vocabularies").chmod(0o755)
+
+
+def reference_encoding(name):
+    """tiktoken's own encoding, with its download replaced by the shared file."""
+    from tiktoken import Encoding
+    from tiktoken_ext import openai_public
+
+    lines = shared(f"tokenizers/{name}.tiktoken").read_bytes().splitlines()
+    ranks = {base64.b64decode(token): int(rank) for token, rank in map(bytes.split, lines)}
+    with mock.patch.object(openai_public, "load_tiktoken_bpe", return_value=ranks):
+        return Encoding(**getattr(openai_public, name)())
+
+
+def awkward_text(rng, pieces=60):
+    return "".join(rng.choices(_AWKWARD, k=rng.randrange(pieces)))
 
 
 def save_tiny(name, folder, **saving):
@@ -59,6 +94,20 @@ def save_tiny(name, folder, **saving):
     model.save_pretrained(folder, **saving)
     byte_tokenizer(end_token=True).save(folder)
     return model.requires_grad_(False)
+
+
+def edit_scores(model, fact, facts):
+    """Edit one fact. Top-1 on it, its paraphrases, the subject's other facts and other people's; then seconds."""
+    result = workbench.edit(model, fact.prompt, subject=fact.subject, target=fact.new_answer, force=True)
+    own = [other for other in facts if other.subject == fact.subject and other is not fact]
+    groups = (
+        [(fact.prompt, fact.new_answer)],
+        [(prompt, fact.new_answer) for prompt in fact.paraphrases],
+        [(prompt, other.answer) for other in own for prompt in (other.prompt, *other.paraphrases)],
+        [(other.prompt, other.answer) for other in facts if other.subject != fact.subject],
+    )
+    rates = [mean(answer.is_top for answer in drain(core.check_answers(result.model, each))) for each in groups]
+    return [*rates, result.seconds]
 
 
 def load_reference(name_or_folder):

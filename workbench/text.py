@@ -6,13 +6,26 @@ from pathlib import Path
 from workbench.core.events import drain
 from workbench.core.text import corpus as _corpus
 from workbench.core.text import language_cost, token_store, tokenizer_training
-from workbench.core.text.corpus import Corpus, Survey
+from workbench.core.text.bpe_lesson import learn as bpe_lesson
+from workbench.core.text.corpus import Cleaning, Corpus, CorpusSource, Survey
 from workbench.core.text.cut import Cut, cut_text
+from workbench.core.text.merges import merge_tree, replay
 from workbench.core.text.tokenizer import Tokenizer
+from workbench.core.text.vocabulary import browse
 
 __all__ = [
-    *("Cleaning", "Corpus", "CorpusSource", "bpe_lesson", "browse", "cut", "encode_corpus"),
-    *("language_costs", "merge_tree", "replay", "survey", "train_tokenizer"),
+    "Cleaning",
+    "Corpus",
+    "CorpusSource",
+    "bpe_lesson",
+    "browse",
+    "cut",
+    "encode_corpus",
+    "language_costs",
+    "merge_tree",
+    "replay",
+    "survey",
+    "train_tokenizer",
 ]
 
 

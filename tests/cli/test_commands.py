@@ -101,3 +101,20 @@ def test_the_command_line_runs_without_qt_or_transformers(tiny_folder):
     script = "import sys, runpy; sys.modules.update(PySide6=None, transformers=None); runpy.run_module('workbench')"
     done = subprocess.run([sys.executable, "-c", script, "sample", tiny_folder, "hi", "--json"], capture_output=True)
     assert json.loads(done.stdout)["ids"]
+
+
+def test_text_commands(run, corpus, tmp_path):
+    (tmp_path / "b.csv").write_bytes(b"n;Story\r\n1;the mat sat\r\n")
+    assert bytes(run("tokenize", "bytes", "b.csv", "--column", "story")["ids"]) == b"the mat sat"
+    assert bytes(run("tokenize", "bytes", "b.csv", "--raw")["ids"]) == (tmp_path / "b.csv").read_bytes()
+    listed = run(
+        "corpus", f"{corpus}=2", "b.csv", "--column", "story", "--filters", "max_repetition=1", "--tokenizer", "char"
+    )
+    assert listed["documents"] == {"kept": 1, "too short": 1}
+    assert listed["train_tokens"] == 2 * int(0.9 * corpus.stat().st_size)
+
+    assert run("train-tokenizer", corpus, "--out", "mine", "--size", 300)["curve"][-1]["bytes_per_token"] > 2.5
+    replayed = run("merges", "mine", " cat")
+    assert [len(step["ids"]) for step in replayed["steps"]] == [4, 3, 2, 1]
+    assert run("vocabulary", "mine", "--search", " cat")["tokens"][0]["id"] == replayed["ids"][0]
+    assert run("cost", "--tokenizer", "char")["tokens"][0] == [40 + 43 + 43]

@@ -148,7 +148,7 @@ def test_no_picture_is_stale(app, tiny_folder):
     app.panel("Memory")
     app.state.set_prompt("abc")
     assert app.panel("Attention").map.values.shape == (3, 3)
-    app.state.set_prompt("x" * 300_000)
+    app.state.set_prompt("x\n" * 100_001)
     app.settle()
     assert not attention.map.isVisible()
     assert "at most" in attention.error.message.text()
@@ -197,7 +197,7 @@ def test_pictures_and_tables_save_and_text_stays_text(app, tiny_folder, tmp_path
     save_png(heat_map, tmp_path / "map.png")
     save_svg(heat_map, tmp_path / "map.svg")
     assert QImage(str(tmp_path / "map.png")).size() == heat_map.size()
-    assert {"<", "&", "attention"} <= set(ElementTree.parse(tmp_path / "map.svg").getroot().itertext())
+    assert {"<", "&", "0.4"} <= set(ElementTree.parse(tmp_path / "map.svg").getroot().itertext())
 
     save_csv(tmp_path / "table.csv", [["=1+1", -1.5, "é"]])
     assert list(csv.reader((tmp_path / "table.csv").read_text("utf-8-sig").splitlines())) == [["'=1+1", "-1.5", "é"]]

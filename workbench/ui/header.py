@@ -1,6 +1,6 @@
 """The strip above the panels: the model, the prompt, its tokens, and what comes next."""
 
-from PySide6.QtCore import QEvent, QSignalBlocker
+from PySide6.QtCore import QEvent, QSignalBlocker, Qt
 from PySide6.QtWidgets import QFrame, QPlainTextEdit
 
 from workbench import core
@@ -25,6 +25,7 @@ class Header(QFrame):
         self.models = choice("The model that every panel looks at. Open others from the Model menu.")
         self.models.setPlaceholderText("No model yet")
         self.tokens, self.next = TokenStrip(lines=1), TokenStrip(lines=1)
+        self.next.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.note = label("", "muted", wrap=True)
         self.note.hide()
         layout = column(

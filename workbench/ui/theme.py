@@ -57,7 +57,7 @@ class Theme:
         values = {key: self.px(size) for key, size in _SIZES.items()} | self._palettes[name]
         values |= {"title": self.font(1.5).pointSize(), "large": self.font(1.15).pointSize()}
         sheet = Template(resource("style.qss").read_text(encoding="utf-8"))
-        rules = sheet.substitute(values, chevron=resource("chevron.svg").as_posix())
+        rules = sheet.substitute(values, images=resource(".").as_posix())
         application.setPalette(palette)
         application.setFont(self.font())
         application.setStyleSheet(f"* {{ font-size: {self.font().pointSizeF():.1f}pt; }}\n{rules}")

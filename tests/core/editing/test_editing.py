@@ -7,8 +7,8 @@ import tokenizers
 import torch
 
 import workbench
-from tests.support import load_reference
-from workbench import WorkbenchError, core
+from tests.support import edit_scores, load_reference
+from workbench import WorkbenchError
 from workbench.core.editing import key_statistics
 from workbench.core.editing.practice import prompt_rows
 from workbench.core.editing.request import find_subject
@@ -25,28 +25,11 @@ def rewrite(model, fact, **changes):
     return workbench.edit(model, fact.prompt, **{"subject": fact.subject, "target": fact.new_answer, **changes})
 
 
-def right(model, questions):
-    return np.mean([answer.is_top for answer in drain(core.check_answers(model, questions))])
-
-
 def test_edits_hold_in_other_words_and_leave_other_facts(fact_run, facts, tmp_path):
     folder = shutil.copytree(fact_run.folder, tmp_path / "run")
     (folder / "facts.json").unlink()  # the editor cannot have read the answers
-    model, scores = workbench.load(folder), []
-    for fact in random.Random(1).sample(facts, 20):
-        edited = rewrite(model, fact, force=True).model
-        own = [other for other in facts if other.subject == fact.subject and other is not fact]
-        scores.append(
-            [
-                right(edited, [(fact.prompt, fact.new_answer)]),
-                right(edited, [(prompt, fact.new_answer) for prompt in fact.paraphrases]),
-                right(
-                    edited,
-                    [(prompt, other.answer) for other in own for prompt in (other.prompt, *other.paraphrases)],
-                ),
-                right(edited, [(other.prompt, other.answer) for other in facts if other.subject != fact.subject]),
-            ]
-        )
+    model = workbench.load(folder)
+    scores = [edit_scores(model, fact, facts)[:4] for fact in random.Random(1).sample(facts, 20)]
     assert min(np.mean(scores, axis=0)) >= 0.95
 
 

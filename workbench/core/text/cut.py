@@ -79,6 +79,7 @@ def cut_text(tokenizer: Tokenizer, text: str, special: bool = False, earlier: Cu
     """The ids are exactly those of the whole text. An `earlier` cut of a similar text saves most of the work."""
     if len(text) > MAX_CHARACTERS:
         raise WorkbenchError(f"The live view takes at most {MAX_CHARACTERS:,} characters, not {len(text):,}.")
+    utf8(text)  # so that an error counts from the text's start
     reusable = earlier and earlier.tokenizer is tokenizer and earlier.special == special and tokenizer.splits_at_seams
     old = list(earlier.parts) if earlier and reusable else []
     head: list[_Part] = []

@@ -14,7 +14,7 @@ from workbench.core.errors import WorkbenchError
 BLOCK_CHARACTERS = 2**20
 MAX_WHOLE_BYTES = 2**28  # for what must be parsed in one piece; plain text and record lines are streamed
 _SAMPLE_BYTES = 2**22
-# Told apart reliably. Given a free choice, the detector takes cp1252 for cp1250 and garbles accents.
+# In order of trust. Given a free choice, the detector takes cp1252 for cp1250 and garbles accents.
 _DETECTED = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -49,7 +49,8 @@ def detect_encoding(path: Path) -> str:
         sample = file.read(_SAMPLE_BYTES)
     if len(sample) == _SAMPLE_BYTES:  # end between two characters, in UTF-8 and UTF-16 alike
         sample = sample[: next((end for end in range(len(sample) - 2, 0, -2) if sample[end] < 0x80), None)]
-    match = from_bytes(sample, cp_isolation=_DETECTED, preemptive_behaviour=False).best()
+    matches = from_bytes(sample, cp_isolation=_DETECTED, preemptive_behaviour=False)
+    match = min(matches, key=lambda each: _DETECTED.index(each.encoding), default=None)
     if match is None or "\0" in str(match):
         raise UnreadableError(
             f"{path} is binary, or is not in UTF-8, UTF-16 or cp1252. If it is text, name its encoding."

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tokenizers
@@ -65,6 +65,13 @@ class JsonTokenizer(Tokenizer):
     @cached_property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.backend.to_str().encode()).hexdigest()
+
+    @cached_property
+    def unknown_id(self) -> int | None:
+        if isinstance(self.backend.model, tokenizers.models.Unigram):  # which does not expose it
+            return cast("int | None", json.loads(self.backend.to_str())["model"]["unk_id"])
+        name = self.backend.model.unk_token
+        return cast("int | None", self.backend.token_to_id(name)) if name else None
 
     @cached_property
     def merge_rules(self) -> MergeRules | None:

@@ -19,13 +19,16 @@ class Costs:
     languages: list[str]
     tokenizers: list[str]
     tokens: list[list[int]]  # [language][tokenizer]
+    unknown: list[list[int]]  # how many of those are the unknown token, which loses text and so looks cheap
     sentences: int
 
     @property
     def table(self) -> list[tuple[object, ...]]:
         """A header, then a row for each language."""
-        rows = [(language, *counts) for language, counts in zip(self.languages, self.tokens, strict=True)]
-        return [("Language", *self.tokenizers), *rows]
+        lossy = [n for n in range(len(self.tokenizers)) if any(row[n] for row in self.unknown)]
+        header = ("Language", *self.tokenizers, *(f"unknown to {self.tokenizers[n]}" for n in lossy))
+        rows = zip(self.languages, self.tokens, self.unknown, strict=True)
+        return [header, *((language, *counts, *(unknown[n] for n in lossy)) for language, counts, unknown in rows)]
 
 
 def parallel_texts(files: Sequence[str | Path] = (), encoding: str | None = None) -> dict[str, list[str]]:
@@ -51,8 +54,12 @@ def parallel_texts(files: Sequence[str | Path] = (), encoding: str | None = None
 
 def language_costs(tokenizers: Sequence[Tokenizer], texts: dict[str, list[str]]) -> Job[Costs]:
     """Each sentence is encoded alone, so line breaks cost nothing."""
-    tokens = []
+    tokens, unknown = [], []
     for done, lines in enumerate(texts.values()):
         yield Progress("Counting tokens", done, len(texts))
-        tokens.append([sum(len(each.encode_array(line)) for line in lines) for each in tokenizers])
-    return Costs(list(texts), [each.name for each in tokenizers], tokens, len(next(iter(texts.values()))))
+        encoded = [[token for line in lines for token in each.encode(line)] for each in tokenizers]
+        tokens.append(list(map(len, encoded)))
+        unknown.append(
+            [sum(token == each.unknown_id for token in ids) for each, ids in zip(tokenizers, encoded, strict=True)]
+        )
+    return Costs(list(texts), [each.name for each in tokenizers], tokens, unknown, len(next(iter(texts.values()))))

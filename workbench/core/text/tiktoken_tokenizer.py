@@ -161,7 +161,7 @@ def _download(encoding: str, path: Path, transfer: Transfer) -> None:
     data = bytearray()
     try:
         with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
-            transfer.total = response.length or 0
+            transfer.total = int(response.headers.get("Content-Length", 0))
             while chunk := response.read(2**16):
                 data += chunk
                 transfer.advance(len(chunk))

@@ -55,6 +55,11 @@ class Tokenizer(ABC):
     def merge_rules(self) -> MergeRules | None:
         """None unless this is BPE."""
 
+    @cached_property
+    def unknown_id(self) -> int | None:
+        """The token that stands in for text outside the vocabulary, if there is one."""
+        return None
+
     def for_bulk(self) -> "Tokenizer":
         """A tokenizer with the same ids that may take a moment to make, but is faster on much text."""
         return self

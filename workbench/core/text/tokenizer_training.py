@@ -102,5 +102,5 @@ def train_tokenizer(corpus: Corpus, kind: str, size: int, out: Path | None = Non
 
 def _compression(tokenizer: JsonTokenizer, text: str) -> Compression:
     ids = tokenizer.encode(text)
-    count, unknown = max(1, len(ids)), tokenizer.backend.token_to_id(_UNKNOWN)
-    return Compression(tokenizer.vocab_size, len(text.encode()) / count, ids.count(unknown) / count)
+    count, unknown = max(1, len(ids)), tokenizer.unknown_id
+    return Compression(tokenizer.vocab_size, len(text.encode()) / count, sum(token == unknown for token in ids) / count)

@@ -131,7 +131,7 @@ class _Loop:
             source=str(self._run.path),
             network=self._trainer.snapshot(),
             tokenizer=self._tokenizer,
-            end_ids=self._tokenizer.end_ids,
+            end_ids=self._tokenizer.end_ids if self._trainer.recipe.documents > 1 else (),
             run_folder=self._run.path,
             in_training=True,
         )

@@ -54,6 +54,7 @@ _STEPS_SHARE = 0.85  # of a time budget; the rest goes to measuring and saving
 class Material:
     name: str
     tokenizer: JsonTokenizer
+    documents: int
     split: Split
     facts: list[Fact]
 
@@ -77,7 +78,8 @@ def prepare(corpus: Corpus | str | Path, options: TrainOptions) -> Job[Material]
         tokenizer = yield from open_tokenizer(name, surveyed.blocks(), end_token=surveyed.documents["kept"] > 1)
     if not isinstance(tokenizer, JsonTokenizer):
         raise WorkbenchError(f"{name} has no tokenizer.json. Train with char, bytes, bpe or a model's.")
-    return Material(title, tokenizer, (yield from encode_corpus(corpus, tokenizer, seed, surveyed)), facts)
+    split = yield from encode_corpus(corpus, tokenizer, seed, surveyed)
+    return Material(title, tokenizer, surveyed.documents["kept"], split, facts)
 
 
 def corpus_name(corpus: Corpus | str | Path) -> str:
@@ -116,6 +118,7 @@ def _recipe(material: Material, options: TrainOptions, size: _Size, steps: int) 
     recipe = Recipe(
         corpus=material.name,
         tokenizer=options.tokenizer or material.tokenizer.name,
+        documents=material.documents,
         vocab_size=material.tokenizer.vocab_size,
         seed=0,
         steps=steps,

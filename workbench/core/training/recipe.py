@@ -59,6 +59,7 @@ class Recipe:
 
     corpus: str
     tokenizer: str
+    documents: int  # with more than one, each ends in the end token
     vocab_size: int
     seed: int
     steps: int

@@ -22,8 +22,8 @@ from workbench.ui.widgets.basics import (
     literal,
     row,
     settings_card,
-    split,
 )
+from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.table import Table
 
@@ -75,7 +75,7 @@ class CorpusDialog(QDialog):
         )
         preview = card(heading("Files (click a mark to exclude one)"), (self.files, 1), self.summary)
         actions = row(STRETCH, button("Cancel", "Leave the corpus as it was.", self.reject), self.use)
-        self.setLayout(column(self.error, (split((settings, 30), (preview, 70)), 1), actions, margin=PAD))
+        self.setLayout(column(self.error, (Columns((settings, 30), (preview, 70)), 1), actions, margin=PAD))
 
         if corpus:
             self.encoding.setText(corpus.encoding or "")

@@ -13,7 +13,6 @@ from PySide6.QtWidgets import (
     QPlainTextEdit,
     QPushButton,
     QScrollArea,
-    QSplitter,
     QWidget,
 )
 
@@ -70,17 +69,6 @@ def settings_card(*items: Item) -> QFrame:
     area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
     area.setMinimumWidth(theme.px(200))
     return holder(column(area), "card")
-
-
-def split(*parts: tuple[QWidget, int], vertical: bool = False) -> QSplitter:
-    """Resizable parts, each with its share of the room."""
-    splitter = QSplitter(Qt.Orientation.Vertical if vertical else Qt.Orientation.Horizontal)
-    splitter.setHandleWidth(GAP)
-    splitter.setChildrenCollapsible(False)
-    for widget, _ in parts:
-        splitter.addWidget(widget)
-    splitter.setSizes([share * 100 for _, share in parts])
-    return splitter
 
 
 def label(text: str = "", style: str = "", wrap: bool = False) -> QLabel:

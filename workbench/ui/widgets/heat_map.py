@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QGraphicsRectItem, QToolTip
 
 import pyqtgraph as pg  # isort: skip  (after PySide6, so that it takes that binding)
 
-from workbench.ui.theme import theme
+from workbench.ui.theme import GAP, theme
 from workbench.ui.widgets.basics import literal
 from workbench.ui.widgets.plots import Plot, SlantedAxis, style_axis
 
@@ -47,6 +47,7 @@ class HeatMap(Plot):
         self.plotItem.addItem(self._image)
         self.plotItem.addItem(self._mark, ignoreBounds=True)
         self.plotItem.invertY()
+        self.plotItem.setContentsMargins(0, GAP, 0, 0)  # room for the colour bar's top label
         self.plotItem.setMouseEnabled(False, False)
         self._bar.setImageItem(self._image, insert_in=self.plotItem)
         self.scene().sigMouseClicked.connect(self._clicked)

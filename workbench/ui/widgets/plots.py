@@ -12,6 +12,7 @@ from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import literal
 from workbench.ui.widgets.saving import offer_pictures
 
+Matrix = Sequence[Sequence[float]]
 _REDRAW_MILLISECONDS = 200
 
 
@@ -132,34 +133,28 @@ class GroupedBars(Plot):
     def __init__(self, x_label: str, y_label: str) -> None:
         super().__init__(x_label, y_label, axisItems={"bottom": SlantedAxis("bottom")})
         self._legend = self.plotItem.addLegend(offset=(10, 4), colCount=4)
-        self._data: tuple[Sequence[str], Sequence[str], Sequence[Sequence[float]]] = (), (), ()
+        self._data: tuple[Sequence[str], Sequence[str], Matrix, Matrix] = (), (), (), ()
         self.plotItem.setMouseEnabled(False, False)
         self.plotItem.getAxis("left").setStyle(maxTickLevel=0)
         self.plotItem.showGrid(y=True, alpha=0.5)
         self.restyle()
 
-    def set_values(self, categories: Sequence[str], series: Sequence[str], values: Sequence[Sequence[float]]) -> None:
-        """`values` is [category][series]."""
-        self._data = categories, series, values
+    def set_values(self, categories: Sequence[str], series: Sequence[str], values: Matrix, hollow: Matrix) -> None:
+        """`values` is [category][series]. A bar is only outlined where `hollow` is not zero."""
+        self._data = categories, series, values, hollow
         self.restyle()
 
     def restyle(self) -> None:
         super().restyle()
-        categories, series, values = self._data
+        categories, series, values, hollow = self._data
         self.plotItem.clear()
         self._legend.setLabelTextColor(theme.color("text"))
         for index, name in enumerate(series):
             width, heights = 0.8 / len(series), [each[index] for each in values]
             lefts = np.arange(len(categories)) - 0.4 + index * width
-            bars = pg.BarGraphItem(
-                x0=lefts,
-                width=width,
-                height=heights,
-                brush=theme.series(index),
-                pen=pg.mkPen(None),
-                name=literal(name),
-            )
-            self.plotItem.addItem(bars)
+            color, brushes = theme.series(index), [theme.series(index, 0.1 if each[index] else 1) for each in hollow]
+            shape = {"x0": lefts, "width": width * 0.9, "height": heights}
+            self.plotItem.addItem(pg.BarGraphItem(**shape, brush=color, brushes=brushes, pen=color, name=literal(name)))
         top = max((max(each, default=0) for each in values), default=0) or 1
         self.plotItem.setRange(xRange=(-0.6, len(categories) - 0.4), yRange=(0, top * 1.15), padding=0)
         axis = self.plotItem.getAxis("bottom")

@@ -18,8 +18,8 @@ from workbench.ui.widgets.basics import (
     label,
     row,
     scrolling,
-    split,
 )
+from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.heat_map import HeatMap
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class AttentionPanel(ModelPanel):
         self.caption, self._ranking_caption = heading(), label("", "heading", wrap=True)
         heads = scrolling(holder(column(self.grid, STRETCH)))
         self.set_body(
-            split(
+            Columns(
                 (card(heading("All heads"), hint("Layers run down, heads across."), (heads, 1)), 32),
                 (card(row(self.caption, STRETCH, self.copy), (self.map, 1)), 49),
                 (card(self._ranking_caption, (self.ranking, 1)), 19),

@@ -23,8 +23,8 @@ from workbench.ui.widgets.basics import (
     percent,
     row,
     settings_card,
-    split,
 )
+from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.plots import LivePlot
 from workbench.ui.widgets.table import Table
@@ -78,7 +78,7 @@ class EditPanel(ModelPanel):
             *(row(heading("Rank-one edit"), STRETCH, self.copy), row((self.verdict, 1), self.insist)),
             *((self.plot, 3), (compared, 2)),
         )
-        self.set_body(split((settings, 21), (report, 45), (self.facts, 34)))
+        self.set_body(Columns((settings, 21), (report, 45), (self.facts, 34)))
         for box in (self.subject, self.target):
             box.returnPressed.connect(self.rewrite.click)
         state.fact_chosen.connect(self._fill)

@@ -9,7 +9,8 @@ from workbench.core.inspection.views import Memories, Neuron
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.state import State
 from workbench.ui.widgets.bars import Bars
-from workbench.ui.widgets.basics import STRETCH, card, heading, hint, row, split
+from workbench.ui.widgets.basics import STRETCH, card, heading, hint, row
+from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.heat_map import HeatMap
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
@@ -44,7 +45,7 @@ class MemoryPanel(ModelPanel):
             ),
         )
         fired = card(row(self.caption, STRETCH, self.one_layer), (self.table, 1))
-        self.set_body(split((overview, 38), (fired, 41), (detail, 21)))
+        self.set_body(Columns((overview, 38), (fired, 41), (detail, 21)))
         self.map.cell_chosen.connect(lambda layer, token: state.select(layer=layer, token=token, neuron=None))
         self.table.row_chosen.connect(self._choose)
         self.over_prompt.chosen.connect(lambda token: state.select(token=token))

@@ -20,8 +20,8 @@ from workbench.ui.widgets.basics import (
     percent,
     row,
     settings_card,
-    split,
 )
+from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
@@ -53,7 +53,7 @@ class SamplePanel(ModelPanel):
             self.note,
         )
         detail = card(self._bars_caption, hint("The model's own probabilities, before any filter."), (self.bars, 1))
-        self.set_body(split((settings_card(self.start, self.form, STRETCH), 19), (output, 58), (detail, 23)))
+        self.set_body(Columns((settings_card(self.start, self.form, STRETCH), 19), (output, 58), (detail, 23)))
         self.tokens.chosen.connect(self._explain)
         state.bridge.tasks_changed.connect(self._label_button)
 

@@ -57,9 +57,7 @@ class Bench(QObject):
     def choose(self, slot: int, name: str) -> None:
         kind, text, model = f"tokenizer {slot}", self.text, self.state.model
         self.state.bridge.cancel(kind)
-        changed, self.names[slot] = name != self.names[slot], name
-        if changed:
-            self.retried.emit()
+        self.names[slot] = name
         wanted = "bytes" if name == CURRENT_MODEL else name
         at_hand = model.tokenizer if name == CURRENT_MODEL and model else self._opened.get(wanted)
         self._fill(slot, at_hand)

@@ -14,13 +14,16 @@ from workbench.ui.widgets.basics import button, column, hint, row
 from workbench.ui.widgets.plots import GroupedBars
 from workbench.ui.widgets.saving import offer_save, save_csv
 
+_NOTHING = Costs([], [], [], [], 0)
+_LOSSY_NOTE = " A hollow bar is no bargain: that tokenizer lost part of the text as unknown."
+
 
 class CostPage(Page):
     title = "Cost by language"
 
     def __init__(self, bench: Bench) -> None:
         super().__init__(bench)
-        self.costs = Costs([], [], [], 0)
+        self.costs = _NOTHING
         self._files: Sequence[str | Path] = ()
         self.chart, self.note, self.copy = (
             GroupedBars("language", "tokens for the same content"),
@@ -56,17 +59,15 @@ class CostPage(Page):
                 chosen[place] = yield from core.open_tokenizer(CHARACTERS, ["".join(each) for each in texts.values()])
             return (yield from language_costs(chosen, texts))
 
-        self._show(Costs([], [], [], 0))
+        self._show(_NOTHING)
         self.copy.offer("cost", *files, tokenizer=names)
         self.bench.submit("cost", work, self._show)
 
     def _show(self, costs: Costs) -> None:
         self.costs = costs
-        self.chart.set_values(costs.languages, costs.tokenizers, costs.tokens)
-        self.note.setText(
-            f"{costs.sentences:,} sentences in each language. {BUILT_IN_NOTE * (not self._files)}"
-            * bool(costs.sentences)
-        )
+        self.chart.set_values(costs.languages, costs.tokenizers, costs.tokens, hollow=costs.unknown)
+        notes = BUILT_IN_NOTE * (not self._files) + _LOSSY_NOTE * any(map(any, costs.unknown))
+        self.note.setText(f"{costs.sentences:,} sentences in each language. {notes}" if costs.sentences else "")
 
     def _save_table(self, path: Path) -> None:
         save_csv(path, self.costs.table)

@@ -4,8 +4,9 @@ import tomllib
 from functools import partial
 from pathlib import Path
 
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication, QTextDocument, QTextOption
-from PySide6.QtWidgets import QCheckBox, QFileDialog, QLineEdit, QPlainTextDocumentLayout
+from PySide6.QtWidgets import QCheckBox, QFileDialog, QGridLayout, QLineEdit, QPlainTextDocumentLayout
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job
@@ -23,7 +24,6 @@ from workbench.ui.widgets.basics import (
     column,
     exact_text,
     hint,
-    holder,
     label,
     literal,
     row,
@@ -51,10 +51,12 @@ class LivePage(Page):
             [label("", "heading", wrap=True) for _ in range(SLOTS)],
             [hint() for _ in range(SLOTS)],
         )
-        self._columns = [
-            holder(column(name, (editor, 1), count, spacing=SMALL))
-            for name, editor, count in zip(self.names, self.editors, self.counts, strict=True)
-        ]
+        self._grid = QGridLayout()
+        self._grid.setRowStretch(1, 1)
+        for place, widgets in enumerate(zip(self.names, self.editors, self.counts, strict=True)):
+            for line, widget in enumerate(widgets):
+                self._grid.addWidget(widget, line, place)
+            self.counts[place].setAlignment(Qt.AlignmentFlag.AlignTop)
         self.special = QCheckBox("Special tokens")
         self.special.setToolTip(literal("Read <|endoftext|> and the like as special tokens, not as plain text."))
         self.detail, self.strip = label(_HOVER_HINT, wrap=True), TokenStrip(lines=2, captions=True)
@@ -74,11 +76,10 @@ class LivePage(Page):
             spacing=SMALL,
         )
         self.copy_ids = button("Copy ids", "Copy all the ids of the tokenizer that the strip shows.", self._copy_ids)
-        editors = row(*((each, 1) for each in self._columns))
-        self.setLayout(column(tools, (editors, 1), self.detail, self.strip, row((self.ids, 1), self.copy_ids)))
+        self.setLayout(column(tools, (self._grid, 1), self.detail, self.strip, row((self.ids, 1), self.copy_ids)))
 
         for place, editor in enumerate(self.editors):
-            self._columns[place].setVisible(place == 0)
+            self._show_column(place, place == 0)
             editor.hovered.connect(partial(self._point_at, place))
             editor.cursorPositionChanged.connect(partial(self._follow_cursor, place))
             editor.file_dropped.connect(self.load)
@@ -102,6 +103,11 @@ class LivePage(Page):
     def _ask_file(self) -> None:
         if name := QFileDialog.getOpenFileName(self, "Show a file's tokens")[0]:
             self.load(Path(name))
+
+    def _show_column(self, place: int, shown: bool) -> None:
+        self._grid.setColumnStretch(place, int(shown))
+        for widgets in (self.names, self.editors, self.counts):
+            widgets[place].setVisible(shown)
 
     def _scroll_all(self, value: int) -> None:
         for editor in self.editors:
@@ -130,10 +136,10 @@ class LivePage(Page):
             editor.others = [other for other in cuts if isinstance(other, Cut) and other is not cut]
             self.names[place].setText(tokenizers[place].name if place < len(cuts) else "")
             self.counts[place].setText(_counts(cut) if isinstance(cut, Cut) else cut)
-            self._columns[place].setVisible(place < max(1, len(cuts)))
+            self._show_column(place, place < max(1, len(cuts)))
             editor.viewport().update()
         self._active = min(self._active, max(0, len(cuts) - 1))
-        self.detail.setText(_HOVER_HINT + " A bar marks a boundary that another tokenizer lacks." * (len(cuts) > 1))
+        self.detail.setText(_HOVER_HINT + " A notch marks a boundary that another tokenizer lacks." * (len(cuts) > 1))
         self._list_tokens(self._token_at_cursor(self._active) or 0)
 
     def _token_at_cursor(self, place: int) -> int | None:

@@ -16,7 +16,8 @@ from workbench.ui.panels.tokens.training import TrainingPage
 from workbench.ui.panels.tokens.vocabulary import VocabularyPage
 from workbench.ui.panels.tokens.why import WhyPage
 from workbench.ui.state import State
-from workbench.ui.widgets.basics import STRETCH, card, choice, heading, hint, settings_card, split
+from workbench.ui.widgets.basics import STRETCH, card, choice, heading, hint, settings_card
+from workbench.ui.widgets.columns import Columns
 
 _FILE = "A file…"
 _OFFERED = {
@@ -70,7 +71,7 @@ class TokensPanel(Panel):
             self.corpus,
             STRETCH,
         )
-        self.set_body(split((settings, 19), (card(self.tabs), 81)))
+        self.set_body(Columns((settings, 19), (card(self.tabs), 81)))
         self.training.learned.connect(self._offer)
         bench.token_opened.connect(self._explain)
         bench.failed.connect(self.fail)
@@ -90,6 +91,7 @@ class TokensPanel(Panel):
     def _choose(self, number: int, index: int) -> None:
         box = self.slots[number]
         name = box.itemData(index)
+        self.error.hide()
         if name == _FILE:
             name = (
                 QFileDialog.getOpenFileName(self, "Tokenizer", "", "Tokenizers (*.json *.tiktoken)")[0]

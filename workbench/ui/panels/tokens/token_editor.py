@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import cast
 
 from PySide6.QtCore import QMimeData, QPoint, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen, QTextDocument, QTextLine
+from PySide6.QtGui import QMouseEvent, QPainter, QPainterPath, QPaintEvent, QPen, QTextDocument, QTextLine
 from PySide6.QtWidgets import QPlainTextEdit
 
 from workbench.core.text.cut import Cut, disputed
@@ -14,6 +14,14 @@ from workbench.ui.theme import TOKEN_OPACITY, theme
 
 def _x(line: QTextLine, position: int) -> float:
     return cast("tuple[float, int]", line.cursorToX(position))[0]
+
+
+def _notch(corner: QPointF) -> QPainterPath:
+    size = theme.px(3)
+    path = QPainterPath(corner + QPointF(-size, -1))
+    path.lineTo(corner + QPointF(size, -1))
+    path.lineTo(corner + QPointF(0, 1.7 * size))
+    return path
 
 
 class TokenEditor(QPlainTextEdit):
@@ -89,7 +97,7 @@ class TokenEditor(QPlainTextEdit):
                     painter.fillRect(box, colors[token % len(colors)])
                 for token, box, ends_here in boxes:
                     if ends_here and differs[token - first]:
-                        painter.fillRect(QRectF(box.right() - 1, box.top(), 2, box.height()), theme.color("text"))
+                        painter.fillPath(_notch(box.topRight()), theme.color("text"))
                     if self.tokens.altered[token]:
                         painter.fillRect(QRectF(box.left(), box.bottom() - 2, box.width(), 2), theme.color("bad"))
                     if token in self.marked:

@@ -21,8 +21,8 @@ from workbench.ui.widgets.basics import (
     literal,
     row,
     settings_card,
-    split,
 )
+from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.plots import LivePlot
 
@@ -64,7 +64,7 @@ class TrainPanel(Panel):
             *(self.start, self.resume, self.form, STRETCH),
         )
         curve = card(row(heading("Loss"), STRETCH, self.copy), self.status, self.notice, (self.plot, 1))
-        self.set_body(split((settings, 19), (curve, 46), (self.facts, 35)))
+        self.set_body(Columns((settings, 19), (curve, 46), (self.facts, 35)))
         state.tokenizer_offered.connect(self._adopt_tokenizer)
         state.example_wanted.connect(self._start_example)
         state.bridge.tasks_changed.connect(self._label_button)

@@ -1,0 +1,27 @@
+"""Run the benchmarks, or those named: python -m tests.benchmarks [NAME...]. Nothing else should be running."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import corpus, gpu, models, window
+
+BENCHMARKS = {
+    "shakespeare": models.shakespeare,
+    "facts": models.facts,
+    "first-prediction": models.first_prediction,
+    "encode": corpus.encode,
+    "memory": corpus.memory,
+    "start": window.start_up,
+    "training-window": window.during_training,
+    "keystroke": window.keystroke,
+    "vocabulary": window.vocabulary,
+    "gpu": gpu.training_step,
+}
+
+for name in sys.argv[1:] or BENCHMARKS:
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["WORKBENCH_HOME"] = str(Path(scratch) / "home")
+        for line in BENCHMARKS[name](Path(scratch)):
+            print(f"{name}: {line}", flush=True)

@@ -1,0 +1,50 @@
+import random
+from statistics import median
+
+import numpy as np
+
+import workbench
+from tests.benchmarks.timing import command, python
+from tests.support import edit_scores, shared
+from workbench.core.text.facts import read_facts
+
+PROMPT = "The Eiffel Tower is located in the city of"
+TRANSFORMERS = f"""
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+name = "openai-community/gpt2"
+ids = AutoTokenizer.from_pretrained(name, local_files_only=True)({PROMPT!r}, return_tensors="pt")
+with torch.inference_mode():
+    print(int(AutoModelForCausalLM.from_pretrained(name, local_files_only=True)(**ids).logits[0, -1].argmax()))
+"""
+
+
+def shakespeare(scratch):
+    corpus = shared("corpora/shakespeare.txt")
+    for seed in range(3):
+        options = "--tokenizer", "char", "--steps", 320, "--seed", seed, "--device", "cpu"
+        seconds, run = command("train", corpus, "--out", scratch / str(seed), *options)
+        yield f"320 steps, seed {seed}: validation loss {run['val_loss']:.3f} in {seconds:.1f} s"
+    seconds, run = command("train", corpus, "--out", scratch / "default", "--device", "cpu")
+    yield f"default budget of 60 s: {run['steps']} steps, validation loss {run['val_loss']:.3f} in {seconds:.1f} s"
+
+
+def facts(scratch):
+    seconds, run = command("train", "facts", "--out", scratch / "run", "--device", "cpu")
+    yield f"trained in {seconds:.1f} s, recall {run['recall']:.1%}"
+    model, everything = workbench.load(scratch / "run"), read_facts(scratch / "run" / "facts.json")
+    scores = [edit_scores(model, fact, everything) for fact in random.Random(2).sample(everything, 100)]
+    held, reworded, own, others, seconds = np.mean(scores, axis=0)
+    yield f"100 edits: {held:.1%} hold, {reworded:.1%} in other phrasings, {seconds:.2f} s each"
+    yield f"facts that stay: {own:.1%} of the subject's, {others:.1%} of other people's"
+
+
+def first_prediction(_):
+    workbench.load("gpt2")
+    ours, theirs = [], []
+    for _ in range(5):
+        ours.append(command("sample", "gpt2", PROMPT, "--max-tokens", 1, "--temperature", 0, "--device", "cpu"))
+        theirs.append(python("-c", TRANSFORMERS))
+    assert ours[0][1]["ids"] == [int(theirs[0][1])]
+    mine, peer = (median(seconds for seconds, _ in runs) for runs in (ours, theirs))
+    yield f"{mine:.2f} s against transformers' {peer:.2f} s: {peer / mine:.1f} times as fast"

@@ -1,0 +1,21 @@
+import json
+import subprocess
+import sys
+import time
+
+
+def timed(work):
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def python(*arguments):
+    """Seconds for a whole process, and what it printed."""
+    command = [sys.executable, *map(str, arguments)]
+    return timed(lambda: subprocess.run(command, capture_output=True, check=True, text=True).stdout)
+
+
+def command(*arguments):
+    seconds, printed = python("-m", "workbench", *arguments, "--json")
+    return seconds, json.loads(printed)

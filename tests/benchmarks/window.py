@@ -1,0 +1,125 @@
+"""Timings of the window. Run them on a display: offscreen, nothing is flushed to a screen."""
+
+import time
+from contextlib import contextmanager
+from statistics import median
+
+import numpy as np
+
+from tests.benchmarks.corpus import paragraphs
+from tests.benchmarks.timing import python, timed
+from tests.support import seed_vocabularies, shared
+
+FIRST_FRAME = """
+import os, sys, time
+from PySide6.QtTest import QTest
+from workbench.cli.main import main
+from workbench.ui import application
+start = application.start
+def start_and_report(*arguments):
+    window = start(*arguments)
+    QTest.qWaitForWindowExposed(window)
+    window.repaint()
+    print(time.time(), "torch" in sys.modules, flush=True)
+    os._exit(0)
+application.start = start_and_report
+main()
+"""
+
+
+@contextmanager
+def opened():
+    from PySide6.QtWidgets import QApplication
+
+    from tests.ui.driver import Driver
+    from workbench.ui.application import start
+
+    application = QApplication.instance() or QApplication([])
+    app = Driver(start(device="cpu"))
+    try:
+        app.pause(200)
+        app.settle()
+        yield app, application
+    finally:
+        app.window.close()
+        app.window.deleteLater()
+
+
+def start_up(_):
+    times = []
+    for _ in range(5):
+        began = time.time()
+        shown, has_torch = python("-c", FIRST_FRAME)[1].split()
+        assert has_torch == "False"
+        times.append(float(shown) - began)
+    yield f"process start to first frame, before torch: {median(times):.2f} s"
+
+
+def during_training(_):
+    from PySide6.QtCore import Qt, QTimer
+
+    for title in ("Train", "Attention", "Memory"):
+        with opened() as (app, _):
+            ticks, timer = [], QTimer(interval=10, timerType=Qt.TimerType.PreciseTimer)
+            timer.timeout.connect(lambda ticks=ticks: ticks.append(time.perf_counter()))
+            app.state.set_prompt("Mira Mardale was born in")
+            app.click(app.panel("Train").start)
+            timer.start()
+            app.window.docks.show_panel(title)
+            app.settle()
+            timer.stop()
+        gaps = np.diff(ticks) * 1000
+        yield (
+            f"watching {title}: a 10 ms timer's gaps are {np.percentile(gaps, 99):.0f} ms at p99 and "
+            f"{gaps.max():.0f} ms at worst; the run took {ticks[-1] - ticks[0]:.1f} s"
+        )
+
+
+def keystroke(_):
+    from PySide6.QtTest import QTest
+
+    seed_vocabularies()
+    documents = {
+        "1 MB": "".join(paragraphs(10**6)),
+        "1 MB of Hindi": shared("languages/hin_Deva.txt").read_text("utf-8") * 15,
+    }
+    with opened() as (app, application):
+        panel = app.panel("Tokens")
+        editor = panel.live.editors[0]
+        for name, names in (
+            ("1 MB", ["GPT-2"]),
+            ("1 MB", ["BERT (WordPiece)"]),
+            ("1 MB of Hindi", ["GPT-2"]),
+            ("1 MB", ["GPT-2", "cl100k (GPT-4)", "o200k (GPT-4o)", "T5 (Unigram)"]),
+        ):
+            panel.live.set_text("")
+            for slot, each in zip(panel.slots, names, strict=False):
+                app.choose(slot, each)
+            loading = timed(lambda name=name: (panel.live.set_text(documents[name]), app.settle()))[0]
+            cursor = editor.textCursor()
+            cursor.setPosition(len(documents[name]) // 2)
+            editor.setTextCursor(cursor)
+            app.pause(300)
+            times = []
+            for key in "the quick brown fox jumps over the lazy dog":
+                earlier, began = editor.tokens, time.perf_counter()
+                QTest.keyClick(editor, key)
+                while editor.tokens is earlier:
+                    app.pause(1)
+                application.processEvents()  # the repaint
+                times.append((time.perf_counter() - began) * 1000)
+                app.pause(60)
+            yield f"{name}, {' + '.join(names)}: key to new colours {median(times):.0f} ms, worst {max(times):.0f}; loaded in {loading:.1f} s"
+
+
+def vocabulary(_):
+    seed_vocabularies()
+    with opened() as (app, _):
+        panel = app.panel("Tokens")
+        app.choose(panel.slots[0], "o200k (GPT-4o)")
+        page, times = panel.vocabulary, []
+        panel.tabs.setCurrentWidget(page)
+        app.settle()
+        for row in range(0, 200_000, 2000):
+            times.append(timed(lambda row=row: (page.table.verticalScrollBar().setValue(row), page.table.repaint()))[0])
+        yield f"a jump in {len(page.table.rows):,} rows repaints in {median(times) * 1000:.0f} ms"
