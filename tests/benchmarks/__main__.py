@@ -12,6 +12,7 @@ BENCHMARKS = {
     "facts": models.facts,
     "first-prediction": models.first_prediction,
     "encode": corpus.encode,
+    "encode-code": corpus.encode_code,
     "memory": corpus.memory,
     "start": window.start_up,
     "training-window": window.during_training,

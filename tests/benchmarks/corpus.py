@@ -3,6 +3,9 @@ import random
 import subprocess
 import sys
 import time
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -49,6 +52,21 @@ def encode(scratch):
     records.write_text("".join(json.dumps({"text": whole[at : at + 2000]}) + "\n" for at in range(0, len(whole), 2000)))
     seconds = timed(lambda: text.encode_corpus(records, tokenizer))[0]
     yield f"as 50,000 records, duplicates found: {seconds:.1f} s, {peer / seconds:.2f} times as fast"
+
+
+def encode_code(scratch):
+    """Text that repeats nothing: the Python sources of torch and transformers."""
+    roots = [Path(find_spec(name).origin).parent for name in ("torch", "transformers")]
+    whole = "".join(path.read_text("utf-8") for root in roots for path in sorted(root.rglob("*.py")))
+    path = scratch / "code.txt"
+    path.write_bytes(whole.encode())
+    seed_vocabularies()
+    for name in ("r50k_base", "cl100k_base"):
+        reference, tokenizer = reference_encoding(name), workbench.load_tokenizer(name)
+        peer, expected = timed(partial(reference.encode_to_numpy, whole, disallowed_special=()))
+        seconds, split = timed(partial(text.encode_corpus, path, tokenizer))
+        assert np.array_equal(np.concatenate([split.train, split.validation]), expected)
+        yield f"{len(whole) / 1e6:.0f} MB, {name}: {seconds:.1f} s against {peer:.1f} s, {peer / seconds:.2f}×"
 
 
 def memory(scratch):

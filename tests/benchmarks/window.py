@@ -109,7 +109,10 @@ def keystroke(_):
                 application.processEvents()  # the repaint
                 times.append((time.perf_counter() - began) * 1000)
                 app.pause(60)
-            yield f"{name}, {' + '.join(names)}: key to new colours {median(times):.0f} ms, worst {max(times):.0f}; loaded in {loading:.1f} s"
+            yield (
+                f"{name}, {' + '.join(names)}: key to new colours {median(times):.0f} ms, "
+                f"worst {max(times):.0f}; loaded in {loading:.1f} s"
+            )
 
 
 def vocabulary(_):

@@ -49,7 +49,7 @@ class Driver:
     def panel(self, title):
         self.click(self.window.docks.buttons[title])
         self.settle("train")
-        return self.window.panels[title]
+        return self.window.docks.panels[title]
 
     def open_model(self, name):
         self.window.menus.open_by_name.trigger()

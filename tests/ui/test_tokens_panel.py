@@ -33,7 +33,7 @@ def test_typing_hovering_and_following_a_token_to_its_tree(app, panel):
     assert live.counts[0].text() == "5 tokens · 13 characters · 17 bytes · 3.40 bytes a token"
     assert (live.strip.chips[0].text, live.strip.chips[0].caption) == ("🐕", "f0 9f | 90 | 95")
 
-    boxes = [box for _, box, _ in editor.boxes()]
+    boxes = [box for _, box in editor.boxes()]
     assert [box.left() for box in boxes[1:]] == pytest.approx([box.right() for box in boxes[:-1]])
     assert boxes[-1].right() == pytest.approx(editor.cursorRect().left(), abs=2)
     QTest.mouseMove(editor.viewport(), (boxes[4].center() + QPointF(1, 0)).toPoint())
@@ -126,7 +126,7 @@ def test_a_corpus_is_previewed_then_a_tokenizer_learned_on_it_trains_a_model(app
     app.click(page.start)
     app.settle()
     app.click(page.use)
-    train = app.window.panels["Train"]
+    train = app.window.docks.panels["Train"]
     train.form.boxes["steps"].setText("2")
     app.click(train.start)
     app.settle()

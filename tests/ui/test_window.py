@@ -115,7 +115,7 @@ from workbench.ui.application import start
 application = QApplication([])
 app = Driver(start())
 assert app.window.isVisible() and app.window.windowTitle() == "LM Workbench" and "torch" not in sys.modules
-app.window.panels["Train"].start.click()
+app.window.docks.panels["Train"].start.click()
 app.until(lambda: app.state.model)
 app.window.close()
 """

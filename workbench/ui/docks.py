@@ -7,15 +7,18 @@ from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut
 from PySide6.QtWidgets import QDockWidget, QMainWindow, QPushButton, QWidget
 
 from workbench.ui.panels.base import Panel
+from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, column, scrolling
 
 
 class Docks(QMainWindow):
-    """One panel fills the room, or two share it."""
+    """One panel fills the room, or two share it. Each is built when first shown, so the window opens sooner."""
 
-    def __init__(self, panels: Sequence[Panel]) -> None:
+    def __init__(self, panels: Sequence[type[Panel]], state: State) -> None:
         super().__init__()
         self.setWindowFlags(Qt.WindowType.Widget)
+        self._state, self._kinds = state, {kind.title: kind for kind in panels}
+        self.panels: dict[str, Panel] = {}
         self.shown: list[str] = []
         self.buttons: dict[str, QPushButton] = {}
         self._docks: dict[str, QDockWidget] = {}
@@ -23,13 +26,12 @@ class Docks(QMainWindow):
             self._add(panel, number)
         self.rail = column(*self.buttons.values(), STRETCH, spacing=2)
 
-    def _add(self, panel: Panel, number: int) -> None:
+    def _add(self, panel: type[Panel], number: int) -> None:
         title = panel.title
         dock = self._docks[title] = QDockWidget(title, self)
         dock.setObjectName(title)
         dock.setFeatures(QDockWidget.DockWidgetFeature.NoDockWidgetFeatures)
         dock.setTitleBarWidget(QWidget())  # the rail names it
-        dock.setWidget(scrolling(panel))
         dock.hide()
         self.addDockWidget(Qt.DockWidgetArea.TopDockWidgetArea, dock)
 
@@ -48,6 +50,9 @@ class Docks(QMainWindow):
 
     def arrange(self, titles: Sequence[str]) -> None:
         self.shown = [title for title in titles if title in self._docks]
+        for title in set(self.shown) - self.panels.keys():
+            self.panels[title] = self._kinds[title](self._state)
+            self._docks[title].setWidget(scrolling(self.panels[title]))
         for title in sorted(self._docks, key=lambda title: title in self.shown):  # hide first, to make room
             self._docks[title].setVisible(title in self.shown)
             self.buttons[title].setChecked(title in self.shown)

@@ -57,7 +57,7 @@ class Menus:
 
         view = bar.addMenu("&View")
         beside = view.addMenu("Open &beside")
-        for title in window.panels:
+        for title in window.docks.buttons:
             beside.addAction(title, partial(window.docks.show_panel, title, beside=True))
         view.addAction("Go to the &prompt", QKeySequence("Ctrl+L"), window.header.prompt.setFocus)
         self._options(

@@ -10,6 +10,7 @@ from PySide6.QtCore import QObject, Signal
 from workbench import core
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.fact_world import FACT_WORLD
+from workbench.core.text.facts import Fact
 from workbench.ui.bridge import Bridge
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class State(QObject):
     selection_changed = Signal()
     corpus_changed = Signal()
     tokenizer_offered = Signal(str)  # a folder, for the Train panel
-    fact_chosen = Signal(object)
+    fact_chosen = Signal()
     panel_wanted = Signal(str)
     example_wanted = Signal()
     opening = Signal()
@@ -52,6 +53,7 @@ class State(QObject):
         self.prompt = ""
         self.selection = Selection()
         self.corpus: Corpus | str = FACT_WORLD
+        self.fact: Fact | None = None  # the last one picked from a table
         self.device, self.dtype = "auto", "auto"
         self.recent: list[str] = []
         self._saved: set[tuple[object, ...]] = set()
@@ -65,6 +67,19 @@ class State(QObject):
     def set_corpus(self, corpus: Corpus | str) -> None:
         self.corpus = corpus
         self.corpus_changed.emit()
+
+    def choose_fact(self, fact: Fact) -> None:
+        self.fact = fact
+        self.set_prompt(fact.prompt)
+        self.fact_chosen.emit()
+
+    def train_example(self) -> None:
+        self.panel_wanted.emit("Train")
+        self.example_wanted.emit()
+
+    def train_with(self, tokenizer_folder: str) -> None:
+        self.panel_wanted.emit("Train")
+        self.tokenizer_offered.emit(tokenizer_folder)
 
     def select(self, **parts: int | None) -> None:
         selection = replace(self.selection, **parts)  # type: ignore[arg-type]

@@ -30,6 +30,10 @@ class Theme:
         self._palettes = tomllib.loads(resource("palettes.toml").read_text(encoding="utf-8"))
         self.name, self.scale = "light", 1.0
 
+    @property
+    def look(self) -> tuple[str, float]:
+        return self.name, self.scale
+
     def color(self, name: str) -> QColor:
         return QColor(self._palettes[self.name][name])
 

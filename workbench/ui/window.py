@@ -47,8 +47,7 @@ class Window(QMainWindow):
         self.state = State(self)
         self.state.device, self.state.dtype = device, dtype
         self.header, self.error = Header(self.state), ErrorBanner()
-        self.panels = {panel.title: panel(self.state) for panel in PANELS}
-        self.docks = Docks(list(self.panels.values()))
+        self.docks = Docks(PANELS, self.state)
         content = row(self.docks.rail, (column(self.header, self.error, (self.docks, 1)), 1))
         content.setContentsMargins(GAP, 0, GAP, 0)
         self.setCentralWidget(holder(content))
@@ -68,7 +67,7 @@ class Window(QMainWindow):
         geometry = self._settings.value("geometry")
         if not (isinstance(geometry, QByteArray) and self.restoreGeometry(geometry)):
             self.resize(1280, 720)
-        self.docks.arrange([title for title in self._stored_list("panels") if title in self.panels] or ["Train"])
+        self.docks.arrange([title for title in self._stored_list("panels") if title in self.docks.buttons] or ["Train"])
         self.state.recent = self._stored_list("recent")
         self.state.set_prompt(str(self._settings.value("prompt", "")))
 

@@ -51,7 +51,8 @@ def test_ids_equal_the_librarys_in_every_language(opened, name):
 @pytest.mark.parametrize("name", OPENAI)
 def test_awkward_text_gets_tiktokens_ids(opened, name):
     reference, rng = reference_encoding(name), random.Random(0)
-    for each in (awkward_text(rng) for _ in range(200)):
+    spaced = "".join(f"a {chr(code)}{chr(code)}b" for code in range(2, 0x3100))
+    for each in (spaced, "a  \x01  b", *(awkward_text(rng) for _ in range(500))):
         assert opened(name).encode(each) == reference.encode_ordinary(each)
         assert opened(name).encode(each, special=True) == reference.encode(each, allowed_special="all")
 

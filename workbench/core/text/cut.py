@@ -15,7 +15,7 @@ from workbench.core.text.tokenizer import Ids, Tokenizer, readable, utf8, visibl
 MAX_CHARACTERS = 5_000_000
 _CHUNK_CHARACTERS, _BULK_CHARACTERS = 1000, 200_000
 
-Places = NDArray[np.int64]
+Places = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,9 @@ class Cut:
         return int(self.unit_ends[token - 1]) if token else 0
 
     def tokens_between(self, start_unit: int, end_unit: int) -> range:
-        first = int(np.searchsorted(self.unit_ends, start_unit, "right"))
-        last = int(np.searchsorted(self.unit_ends, end_unit, "left"))
+        # With a plain int, NumPy would first copy the whole array to 64 bits.
+        first = int(np.searchsorted(self.unit_ends, np.int32(start_unit), "right"))
+        last = int(np.searchsorted(self.unit_ends, np.int32(end_unit), "left"))
         return range(first, self.group(last).stop if last < len(self.ids) else len(self.ids))
 
     def group(self, token: int) -> range:
@@ -79,7 +80,6 @@ def cut_text(tokenizer: Tokenizer, text: str, special: bool = False, earlier: Cu
     """The ids are exactly those of the whole text. An `earlier` cut of a similar text saves most of the work."""
     if len(text) > MAX_CHARACTERS:
         raise WorkbenchError(f"The live view takes at most {MAX_CHARACTERS:,} characters, not {len(text):,}.")
-    utf8(text)  # so that an error counts from the text's start
     reusable = earlier and earlier.tokenizer is tokenizer and earlier.special == special and tokenizer.splits_at_seams
     old = list(earlier.parts) if earlier and reusable else []
     head: list[_Part] = []
@@ -96,6 +96,7 @@ def cut_text(tokenizer: Tokenizer, text: str, special: bool = False, earlier: Cu
         tail.append(part)
         end -= len(part.text)
 
+    utf8(text[start:end], start)
     encoder = tokenizer.for_bulk() if end - start > _BULK_CHARACTERS else tokenizer
     for chunk in chunks([text[start:end]], _CHUNK_CHARACTERS if tokenizer.splits_at_seams else len(text)):
         yield Progress("Tokenizing", start, end)
@@ -114,12 +115,12 @@ def _cut_part(tokenizer: Tokenizer, text: str, special: bool) -> _Part:
     if b"".join(spelled) != data:  # a space before a word is only a convention of WordPiece and Unigram
         spans = zip([0, *ends[:-1].tolist()], ends.tolist(), spelled, strict=False)
         altered[:] = [data[a:b].removeprefix(b" ") != piece.removeprefix(b" ") for a, b, piece in spans]
-    return _Part(text, len(data), int(units[-1]), ids, ends, units[ends], altered)
+    return _Part(text, len(data), int(units[-1]), ids, ends.astype(np.int32), units[ends].astype(np.int32), altered)
 
 
 def _joined(tokenizer: Tokenizer, text: str, special: bool, parts: list[_Part]) -> Cut:
-    byte_starts = np.cumsum([0, *(part.byte_count for part in parts)])
-    unit_starts = np.cumsum([0, *(part.unit_count for part in parts)])
+    byte_starts = np.cumsum([0, *(part.byte_count for part in parts)], dtype=np.int32)
+    unit_starts = np.cumsum([0, *(part.unit_count for part in parts)], dtype=np.int32)
     counts = [len(part.ids) for part in parts]
     byte_ends = np.concatenate([part.byte_ends for part in parts]) + np.repeat(byte_starts[:-1], counts)
     unit_ends = np.concatenate([part.unit_ends for part in parts]) + np.repeat(unit_starts[:-1], counts)
@@ -128,9 +129,9 @@ def _joined(tokenizer: Tokenizer, text: str, special: bool, parts: list[_Part]) 
         unit_starts[-1],
     )  # the last part may have been dropped whole
     altered = np.concatenate([part.altered for part in parts])
-    changes = int(altered.sum()) + sum(bool(part.text) and not len(part.ids) for part in parts)
+    changes = np.count_nonzero(altered) + sum(bool(part.text) and not len(part.ids) for part in parts)
     ids = np.concatenate([part.ids for part in parts])
-    return Cut(tokenizer, text, special, ids, byte_ends, unit_ends, altered, int(byte_starts[-1]), changes, parts)
+    return Cut(tokenizer, text, special, ids, byte_ends, unit_ends, altered, int(byte_starts[-1]), int(changes), parts)
 
 
 def disputed(cut: Cut, others: Sequence[Cut], tokens: range) -> NDArray[np.bool_]:

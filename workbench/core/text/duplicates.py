@@ -5,19 +5,24 @@ from rensa import RMinHash, RMinHashLSH
 
 NEAR = 0.8  # the share of overlapping 24-byte passages from which two documents count as near duplicates
 _PERMUTATIONS, _BANDS = 64, 8
-_SKETCH = 256
+_SKETCH = 128
 _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], dtype=np.uint64)
 
 
-def sketch(data: bytes, earlier: np.ndarray | None = None) -> np.ndarray:
+def sketch(data: bytes, earlier: np.ndarray) -> np.ndarray:
     """The smallest hashes of a text's passages: a fair sample that similar texts share, whatever their length."""
     data = data.ljust(24)
     words = np.ndarray(len(data) - 7, "<u8", data, strides=1)  # the eight bytes from every place
     hashes = words[:-16] * _MIXERS[0] + words[8:-8] * _MIXERS[1] + words[16:] * _MIXERS[2]
-    if len(hashes) > 16 * _SKETCH:  # a cheap first cut, taken only if it leaves enough
-        small = np.unique(hashes[hashes < np.uint64(2**64 // len(hashes) * 8 * _SKETCH)])
-        hashes = small if len(small) >= _SKETCH else hashes
-    return np.unique(hashes if earlier is None else np.append(hashes, earlier))[:_SKETCH]
+    if len(hashes) > 2 * _SKETCH:  # a cheap first cut, taken only if it leaves enough
+        small = _smallest(hashes[hashes < np.uint64(2**64 // len(hashes) * 2 * _SKETCH)])
+        hashes = small if len(small) == _SKETCH else hashes
+    return _smallest(np.concatenate([hashes, earlier]))
+
+
+def _smallest(hashes: np.ndarray) -> np.ndarray:
+    ordered = np.sort(hashes)  # np.unique takes ten times as long
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])[:_SKETCH]
 
 
 class Duplicates:

@@ -30,6 +30,10 @@ _ALPHABET_TO_LATIN1 = {ord(character): byte for byte, character in enumerate(BYT
 _FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
+def _from_alphabet(piece: str) -> bytes:
+    return piece.translate(_ALPHABET_TO_LATIN1).encode("latin-1", errors="backslashreplace")
+
+
 class JsonTokenizer(Tokenizer):
     def __init__(self, backend: tokenizers.Tokenizer, name: str, settings: dict[str, Any] | None = None) -> None:
         backend.no_truncation()
@@ -100,7 +104,7 @@ class JsonTokenizer(Tokenizer):
             return None
         from workbench.core.text.tiktoken_tokenizer import from_ranks
 
-        twin = from_ranks({self.token_bytes(token): token for token in range(50256)}, self.name)
+        twin = from_ranks({_from_alphabet(self.backend.id_to_token(n)): n for n in range(50256)}, self.name)
         return twin if twin.known else None
 
     def encode_array(self, text: str, special: bool = False) -> Ids:
@@ -113,7 +117,7 @@ class JsonTokenizer(Tokenizer):
             return self.added[token].encode()
         piece: str = self.backend.id_to_token(token) or ""
         if self._byte_level:
-            return piece.translate(_ALPHABET_TO_LATIN1).encode("latin-1", errors="backslashreplace")
+            return _from_alphabet(piece)
         if fallback := _FALLBACK_BYTE.fullmatch(piece):
             return bytes.fromhex(fallback[1])
         if not piece or self.backend.decoder is None:

@@ -2,8 +2,10 @@
 
 import base64
 import hashlib
+import re
 import urllib.request
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -66,14 +68,36 @@ ENCODINGS = {
 ALIASES = {"gpt2": "r50k_base", **{name.removesuffix("_base"): name for name in ENCODINGS}}
 
 
+# GPT-2's pattern looks ahead for one purpose: to part the last character from a run of white space. That puts
+# it on a backtracking engine, 2.5 times as slow. So such places get a mark, which this pattern steps over.
+_MARK = "\x01"
+_MARKED_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}\x01]+|\s+"
+_SPACE = "[\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"  # Unicode's; Python's \s has more
+_SPACE_RUN = re.compile(f"{_SPACE}{_SPACE}+")
+
+
+def _mark_last(run: re.Match[str]) -> str:
+    return run[0] if run.end() == run.endpos else run[0][:-1] + _MARK + run[0][-1]
+
+
 class TiktokenTokenizer(Tokenizer):
     def __init__(self, name: str, ranks: dict[bytes, int], encoding: _Encoding) -> None:
         self.name, self.known = name, encoding in ENCODINGS.values()
         self._ranks, self._about = ranks, encoding
-        self._encoding = tiktoken.Encoding(
-            name, pat_str=encoding.pattern, mergeable_ranks=ranks, special_tokens=encoding.special
+        self._spelled = {rank: token for token, rank in ranks.items()}
+        self._spelled |= {token: text.encode() for text, token in encoding.special.items()}
+        self.vocab_size = max(self._spelled) + 1
+        self._by_marks = encoding.pattern == _GPT2_PATTERN
+        self._encoding = self._with_pattern(_MARKED_PATTERN if self._by_marks else encoding.pattern)
+
+    def _with_pattern(self, pattern: str) -> tiktoken.Encoding:
+        return tiktoken.Encoding(
+            self.name, pat_str=pattern, mergeable_ranks=self._ranks, special_tokens=self._about.special
         )
-        self.vocab_size = self._encoding.n_vocab
+
+    @cached_property
+    def _unmarked_encoding(self) -> tiktoken.Encoding:
+        return self._with_pattern(_GPT2_PATTERN)
 
     @property
     def fingerprint(self) -> str:
@@ -99,10 +123,13 @@ class TiktokenTokenizer(Tokenizer):
 
     def encode_array(self, text: str, special: bool = False) -> Ids:
         utf8(text)
+        encoding = self._encoding
+        if self._by_marks and (special or _MARK in text):
+            encoding = self._unmarked_encoding
+        elif self._by_marks:
+            text = _SPACE_RUN.sub(_mark_last, text)
         try:  # encode_ordinary would panic where this raises
-            ids = self._encoding.encode_to_numpy(
-                text, allowed_special="all" if special else set(), disallowed_special=()
-            )
+            ids = encoding.encode_to_numpy(text, allowed_special="all" if special else set(), disallowed_special=())
         except ValueError as error:
             raise WorkbenchError(
                 f"{self.name} cannot split this text: it has too long a run of white space or of one symbol."
@@ -110,10 +137,7 @@ class TiktokenTokenizer(Tokenizer):
         return ids.view(np.int32)
 
     def token_bytes(self, token: int) -> bytes:
-        try:
-            return self._encoding.decode_single_token_bytes(token)
-        except KeyError:
-            return b""
+        return self._spelled.get(token, b"")
 
     def byte_ends(self, text: str, special: bool = False) -> tuple[Ids, NDArray[np.int64]]:
         ids = self.encode_array(text, special)

@@ -105,12 +105,13 @@ class _Spellings(dict[int, bytes]):
         return self.setdefault(token, self._look_up(token))
 
 
-def utf8(text: str) -> bytes:
+def utf8(text: str, offset: int = 0) -> bytes:
+    """`offset` is where the text stands in a longer one."""
     try:
         return text.encode()
     except UnicodeEncodeError as error:
         raise WorkbenchError(
-            f"Character {error.start + 1:,} is a lone surrogate (U+{ord(text[error.start]):04X}), "
+            f"Character {offset + error.start + 1:,} is a lone surrogate (U+{ord(text[error.start]):04X}), "
             "which is not valid text. Remove it."
         ) from error
 

@@ -64,7 +64,7 @@ class ModelPanel(Panel):
         train = button(
             "Train a small model",
             "Learn the built-in fact world. It takes under a minute and needs no download.",
-            state.example_wanted.emit,
+            state.train_example,
             "primary",
         )
         gpt2 = button("Open GPT-2", "Download GPT-2 (550 MB, once) and open it.", lambda: state.open("gpt2"))

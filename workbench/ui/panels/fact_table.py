@@ -66,5 +66,4 @@ class FactTable(QFrame):
         self.table.set_rows(rows)
 
     def _choose(self, row: int) -> None:
-        self._state.set_prompt(self._shown[row].prompt)
-        self._state.fact_chosen.emit(self._shown[row])
+        self._state.choose_fact(self._shown[row])

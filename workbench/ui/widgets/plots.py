@@ -24,12 +24,13 @@ class Plot(pg.PlotWidget):
         offer_pictures(self)
 
     def restyle(self) -> None:
+        self._styled_as = theme.look  # a StyleChange also comes with every new parent
         self.setBackground(theme.color("surface"))
         for side, text in self._labels.items():
             style_axis(self.plotItem.getAxis(side), text)
 
     def changeEvent(self, event: QEvent) -> None:
-        if event.type() == QEvent.Type.StyleChange and "_labels" in vars(self):
+        if event.type() == QEvent.Type.StyleChange and vars(self).get("_styled_as") not in (None, theme.look):
             self.restyle()
         super().changeEvent(event)
 

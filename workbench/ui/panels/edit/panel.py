@@ -59,7 +59,9 @@ class EditPanel(ModelPanel):
             self.guarded(self._start),
             "primary",
         )
-        self.example = button("Eiffel Tower example", "Fill in a fact that GPT-2 knows.", self._fill_example, "quiet")
+        self.example = button(
+            "Eiffel Tower example", "Fill in a fact that GPT-2 knows.", lambda: state.choose_fact(_EXAMPLE), "quiet"
+        )
         self.insist = button("Keep it anyway", "Apply this edit despite its fault.", self._keep)
         self.insist.hide()
         self.undo = button("Undo last edit", "Take the newest edit off this model.", self._undo)
@@ -81,6 +83,7 @@ class EditPanel(ModelPanel):
         self.set_body(Columns((settings, 21), (report, 45), (self.facts, 34)))
         for box in (self.subject, self.target):
             box.returnPressed.connect(self.rewrite.click)
+        self._fill()
         state.fact_chosen.connect(self._fill)
         state.bridge.tasks_changed.connect(self._enable)
 
@@ -98,13 +101,10 @@ class EditPanel(ModelPanel):
         self.rewrite.setEnabled(idle)
         self.undo.setEnabled(idle and bool(model and model.edits))
 
-    def _fill(self, fact: Fact) -> None:
-        self.subject.setText(fact.subject)
-        self.target.setText(fact.new_answer)
-
-    def _fill_example(self) -> None:
-        self.state.set_prompt(_EXAMPLE.prompt)
-        self._fill(_EXAMPLE)
+    def _fill(self) -> None:
+        if fact := self.state.fact:
+            self.subject.setText(fact.subject)
+            self.target.setText(fact.new_answer)
 
     def _clear(self, verdict: str) -> None:
         self.result = None

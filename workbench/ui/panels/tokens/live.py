@@ -30,7 +30,7 @@ from workbench.ui.widgets.basics import (
 )
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
-_STRIP_TOKENS = 120
+_STRIP_TOKENS = 60
 _HOVER_HINT = "Hover over a token for its id, bytes and merge rank. Click one below to see how it was made."
 
 

@@ -1,7 +1,6 @@
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QFileDialog, QTabWidget
 
 from workbench.core.storage import data_dir
@@ -38,16 +37,7 @@ class TokensPanel(Panel):
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self.bench = Bench(state, self)
-        self._built = False
-
-    def showEvent(self, event: QShowEvent) -> None:
-        if not self._built:  # six pages would delay the window's first frame
-            self._built = True
-            self._build()
-
-    def _build(self) -> None:
-        bench = self.bench
+        bench = self.bench = Bench(state, self)
         self.slots = [self._slot(number) for number in range(SLOTS)]
         self.live, self.why, self.lesson = LivePage(bench), WhyPage(bench), LessonPage(bench)
         self.training, self.vocabulary, self.cost = (

@@ -1,27 +1,59 @@
 """A text editor that colours tokens in place. It paints only what is in view, whatever the text's size."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
+import numpy as np
+from numpy.typing import NDArray
 from PySide6.QtCore import QMimeData, QPoint, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QMouseEvent, QPainter, QPainterPath, QPaintEvent, QPen, QTextDocument, QTextLine
+from PySide6.QtGui import (
+    QMouseEvent,
+    QPainter,
+    QPainterPath,
+    QPaintEvent,
+    QPen,
+    QTextDocument,
+    QTextLayout,
+    QTextLine,
+    QTransform,
+)
 from PySide6.QtWidgets import QPlainTextEdit
 
 from workbench.core.text.cut import Cut, disputed
 from workbench.ui.theme import TOKEN_OPACITY, theme
+
+_COLORS = 6
+
+
+def _top(layout: QTextLayout, line: int) -> float:
+    return layout.lineAt(line).y()
 
 
 def _x(line: QTextLine, position: int) -> float:
     return cast("tuple[float, int]", line.cursorToX(position))[0]
 
 
-def _notch(corner: QPointF) -> QPainterPath:
-    size = theme.px(3)
-    path = QPainterPath(corner + QPointF(-size, -1))
-    path.lineTo(corner + QPointF(size, -1))
-    path.lineTo(corner + QPointF(0, 1.7 * size))
+@cache
+def _notch(size: int) -> QPainterPath:
+    path = QPainterPath(QPointF(-size, -1))
+    path.lineTo(size, -1)
+    path.lineTo(0, 1.7 * size)
     return path
+
+
+@dataclass(frozen=True)
+class Row:
+    """The tokens on one line of the screen."""
+
+    tokens: range
+    corner: QPointF
+    boxes: list[QRectF]  # from the corner
+    ends_here: NDArray[np.bool_]
 
 
 class TokenEditor(QPlainTextEdit):
@@ -37,73 +69,80 @@ class TokenEditor(QPlainTextEdit):
         self.tokens: Cut | None = None
         self.others: Sequence[Cut] = ()
         self.marked = range(0)
+        self._measured: dict[Any, list[QRectF]] = {}
 
-    def _lines(self) -> Iterator[tuple[QTextLine, int, QPointF]]:
-        """Each line in view, with its paragraph's place in the text and on the screen."""
+    def _lines(self) -> Iterator[tuple[QTextLine, int, str, QPointF]]:
+        """Each line in view, with its paragraph's place in the text and its text, and the line's corner."""
         block, height = self.firstVisibleBlock(), self.viewport().height()
         while block.isValid():
             origin = self.blockBoundingGeometry(block).translated(self.contentOffset()).topLeft()
-            layout = block.layout()
-            pitch = layout.lineAt(0).height() if layout.lineCount() else 1
-            first = min(layout.lineCount() - 1, max(0, int(-origin.y() / pitch)))
-            while first > 0 and origin.y() + layout.lineAt(first).y() > 0:
-                first -= 1
-            for number in range(max(0, first), layout.lineCount()):
-                line = layout.lineAt(number)
+            layout, text = block.layout(), block.text()
+            numbers = range(layout.lineCount())
+            first = bisect_right(numbers, -origin.y(), key=partial(_top, layout))
+            for line in map(layout.lineAt, numbers[max(0, first - 1) :]):
                 if origin.y() + line.y() > height:
                     return
-                yield line, block.position(), origin
+                yield line, block.position(), text, origin + QPointF(0, line.y())
             block = block.next()
 
-    def boxes(self) -> Iterator[tuple[int, QRectF, bool]]:
-        """(token, its box on a line, whether it ends there). Tokens that share a character share its width."""
-        cut, space = self.tokens, self.fontMetrics().horizontalAdvance("¶")
-        for line, paragraph, origin in self._lines() if cut else ():
+    def rows(self) -> list[Row]:
+        """The tokens in view. Measuring is the slow part, so lines that have not changed keep their boxes."""
+        cut, rows, measured = self.tokens, [], {}
+        for line, paragraph, text, corner in self._lines() if cut else ():
             assert cut
-            start, end = paragraph + line.textStart(), paragraph + line.textStart() + line.textLength()
-            has_break = self.document().characterAt(end) == "\u2029"
-            tokens = cut.tokens_between(start, end + has_break)
-            if not tokens:
-                continue
-            ends = cut.unit_ends[tokens.start : tokens.stop].tolist()
-            top, height, left_unit, place = (
-                origin.y() + line.y(),
-                line.height(),
-                max(start, cut.unit_start(tokens.start)),
-                0,
-            )
-            while place < len(ends):
-                sharing = 1
-                while place + sharing < len(ends) and ends[place + sharing] == ends[place]:
-                    sharing += 1
-                left, right = (_x(line, min(unit, end) - paragraph) for unit in (left_unit, ends[place]))
-                right += space if has_break and ends[place] > end else 0
-                width = (right - left) / sharing
-                for share in range(sharing):
-                    box = QRectF(origin.x() + left + share * width, top + 1, width, height - 2).normalized()
-                    yield tokens.start + place + share, box, ends[place] <= end + has_break
-                left_unit, place = max(left_unit, ends[place]), place + sharing
+            start, end = line.textStart(), line.textStart() + line.textLength()
+            has_break = self.document().characterAt(paragraph + end) == "\u2029"
+            tokens = cut.tokens_between(paragraph + start, paragraph + end + has_break)
+            ends = cut.unit_ends[tokens.start : tokens.stop] - paragraph
+            key = (text, start, end, ends.tobytes(), theme.scale, line.width())
+            measured[key] = self._measured.get(key) or self._measure(line, ends.tolist(), has_break)
+            rows.append(Row(tokens, corner, measured[key], ends <= end + has_break))
+        self._measured = measured
+        return rows
+
+    def _measure(self, line: QTextLine, ends: list[int], has_break: bool) -> list[QRectF]:
+        """Tokens that share a character share its width."""
+        boxes, last, height = [], line.textStart() + line.textLength(), line.height() - 2
+        left = _x(line, line.textStart())
+        for end, same in groupby(ends):
+            right, sharing = _x(line, min(end, last)), len(list(same))
+            right += self.fontMetrics().horizontalAdvance("¶") if has_break and end > last else 0
+            width = (right - left) / sharing
+            boxes += [QRectF(left + share * width, 1, width, height).normalized() for share in range(sharing)]
+            left = right
+        return boxes
+
+    def boxes(self) -> Iterator[tuple[int, QRectF]]:
+        for row in self.rows():
+            yield from zip(row.tokens, (box.translated(row.corner) for box in row.boxes), strict=True)
 
     def token_at(self, point: QPoint) -> int | None:
-        return next((token for token, box, _ in self.boxes() if box.contains(QPointF(point))), None)
+        return next((token for token, box in self.boxes() if box.contains(QPointF(point))), None)
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        if self.tokens and (boxes := list(self.boxes())):
-            first = boxes[0][0]
-            differs = disputed(self.tokens, self.others, range(first, boxes[-1][0] + 1))
-            colors = [theme.series(index, TOKEN_OPACITY) for index in range(6)]
+        if self.tokens:
             with QPainter(self.viewport()) as painter:
-                for token, box, _ in boxes:
-                    painter.fillRect(box, colors[token % len(colors)])
-                for token, box, ends_here in boxes:
-                    if ends_here and differs[token - first]:
-                        painter.fillPath(_notch(box.topRight()), theme.color("text"))
-                    if self.tokens.altered[token]:
-                        painter.fillRect(QRectF(box.left(), box.bottom() - 2, box.width(), 2), theme.color("bad"))
-                    if token in self.marked:
-                        painter.setPen(QPen(theme.color("accent"), 2))
-                        painter.drawRect(box)
+                for row in self.rows():
+                    painter.setTransform(QTransform.fromTranslate(row.corner.x(), row.corner.y()))
+                    self._paint_row(painter, self.tokens, row)
         super().paintEvent(event)
+
+    def _paint_row(self, painter: QPainter, cut: Cut, row: Row) -> None:
+        tokens, boxes = row.tokens, row.boxes
+        painter.setPen(Qt.PenStyle.NoPen)
+        for place, color in enumerate(tokens[:_COLORS]):
+            painter.setBrush(theme.series(color, TOKEN_OPACITY))
+            painter.drawRects(boxes[place::_COLORS])
+        if self.others:
+            ink = theme.color("text")
+            for place in np.flatnonzero(disputed(cut, self.others, tokens) & row.ends_here).tolist():
+                painter.fillPath(_notch(theme.px(3)).translated(boxes[place].topRight()), ink)
+        for place in np.flatnonzero(cut.altered[tokens.start : tokens.stop]).tolist():
+            painter.fillRect(boxes[place].adjusted(0, boxes[place].height() - 2, 0, 0), theme.color("bad"))
+        if marked := boxes[max(0, self.marked.start - tokens.start) : max(0, self.marked.stop - tokens.start)]:
+            painter.setPen(QPen(theme.color("accent"), 2))
+            painter.setBrush(Qt.BrushStyle.NoBrush)
+            painter.drawRect(marked[0].united(marked[-1]))
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         super().mouseMoveEvent(event)

@@ -40,7 +40,7 @@ class TrainingPage(Page):
         self.use = button(
             "Use in Train",
             "Train the next model with this tokenizer.",
-            lambda: bench.state.tokenizer_offered.emit(str(self._folder)),
+            lambda: bench.state.train_with(str(self._folder)),
         )
         self.save = button("Save as…", "Write a copy to a new folder.", self._save)
         self.status = hint("Learn a vocabulary from the corpus, and see how compression grows with its size.")

@@ -76,13 +76,11 @@ class TrainPanel(Panel):
     def _adopt_tokenizer(self, folder: str) -> None:
         self.tokenizer.addItem(Path(folder).name, folder)
         self.tokenizer.setCurrentIndex(self.tokenizer.count() - 1)
-        self.state.panel_wanted.emit(self.title)
 
     def _label_button(self) -> None:
         self.start.setText("Stop" if self.running else "Start")
 
     def _start_example(self) -> None:
-        self.state.panel_wanted.emit(self.title)
         if not self.running:
             self.state.set_corpus(FACT_WORLD)
             self.start.click()
