@@ -99,7 +99,8 @@ class Source:
     def require(self, filename: str) -> Job[Path]:
         found = yield from self.find(filename)
         if found is None:
-            raise WorkbenchError(f"{self.name} has no {filename}.")
+            remedy = "" if self.folder else " It is not a folder here either. Check the name."
+            raise WorkbenchError(f"{self.name} has no {filename}{'' if self.folder else ' on the hub'}.{remedy}")
         return found
 
     def _download(self, filename: str, transfer: Transfer) -> Path | None:
@@ -107,6 +108,8 @@ class Source:
         from tqdm import tqdm
 
         class Bar(tqdm):
+            monitor_interval = 0  # or each download leaves a thread behind
+
             def __init__(self, **options: Any) -> None:
                 super().__init__(file=io.StringIO(), total=options.get("total"))
                 transfer.done, transfer.total = options.get("initial") or 0, options.get("total") or 0
@@ -116,19 +119,19 @@ class Source:
 
         try:
             return Path(hf_hub_download(self.name, filename, tqdm_class=Bar, etag_timeout=TIMEOUT_SECONDS))
-        except errors.RemoteEntryNotFoundError:
-            return None
         except errors.GatedRepoError as error:
             raise WorkbenchError(
                 f"{self.name} is gated. Accept its terms on huggingface.co, then set HF_TOKEN."
             ) from error
-        except errors.HfHubHTTPError as error:
+        except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+            # A mirror's bare 404 arrives wrapped, where the hub's own has a class to itself.
+            response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+            if response is not None and response.status_code == 404:
+                return None
+            reason = "cannot be reached" if response is None else f"answered with HTTP {response.status_code}"
             raise WorkbenchError(
-                f"{self.name} is not a file or folder here, and the hub did not give its {filename} "
-                f"(HTTP {error.response.status_code}). Check the name."
-            ) from error
-        except errors.LocalEntryNotFoundError as error:
-            raise WorkbenchError(
-                f"{self.name} is not a file or folder here, and the hub cannot be reached or refused it. "
+                f"{self.name} is not a file or folder here, and the hub {reason}. "
                 "Check the name and the connection, or open a downloaded copy."
             ) from error
+        except Exception as error:  # the transport's errors differ between the library's versions
+            raise WorkbenchError(f"The download of {filename} from {self.name} failed: {error}") from error

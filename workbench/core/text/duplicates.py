@@ -12,10 +12,12 @@ _MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9],
 def sketch(data: bytes, earlier: np.ndarray) -> np.ndarray:
     """The smallest hashes of a text's passages: a fair sample that similar texts share, whatever their length."""
     data = data.ljust(24)
-    words = np.ndarray(len(data) - 7, "<u8", data, strides=1)  # the eight bytes from every place
+    words = np.ndarray(len(data) - 7, "<u8", data, strides=1).copy()  # the eight bytes from every place
     hashes = words[:-16] * _MIXERS[0] + words[8:-8] * _MIXERS[1] + words[16:] * _MIXERS[2]
     if len(hashes) > 2 * _SKETCH:  # a cheap first cut, taken only if it leaves enough
         small = _smallest(hashes[hashes < np.uint64(2**64 // len(hashes) * 2 * _SKETCH)])
+        if len(small) == _SKETCH and not len(earlier):
+            return small
         hashes = small if len(small) == _SKETCH else hashes
     return _smallest(np.concatenate([hashes, earlier]))
 

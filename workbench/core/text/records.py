@@ -128,7 +128,7 @@ def table_texts(path: Path, encoding: str | None, column: str | None) -> Iterato
                 if any(cell.strip() for cell in cells):
                     if len(cells) <= place or any(cell.strip() for cell in cells[len(names) :]):
                         raise csv.Error(f"it has {len(cells)} cells, and the header has {len(names)}")
-                    yield cells[place]
+                    yield cells[place].strip(" ")
                 line = header_line + rows.line_num + 1
         except csv.Error as error:
             raise WorkbenchError(f"{path}, line {line}: the row cannot be read ({error}).") from error
