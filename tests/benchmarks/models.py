@@ -22,9 +22,9 @@ with torch.inference_mode():
 def shakespeare(scratch):
     corpus = shared("corpora/shakespeare.txt")
     for seed in range(3):
-        options = "--tokenizer", "char", "--steps", 320, "--seed", seed, "--device", "cpu"
+        options = "--tokenizer", "char", "--steps", 360, "--seed", seed, "--device", "cpu"
         seconds, run = command("train", corpus, "--out", scratch / str(seed), *options)
-        yield f"320 steps, seed {seed}: validation loss {run['val_loss']:.3f} in {seconds:.1f} s"
+        yield f"360 steps, seed {seed}: validation loss {run['val_loss']:.3f} in {seconds:.1f} s"
     seconds, run = command("train", corpus, "--out", scratch / "default", "--device", "cpu")
     yield f"default budget of 60 s: {run['steps']} steps, validation loss {run['val_loss']:.3f} in {seconds:.1f} s"
 

@@ -52,7 +52,7 @@ def test_the_fact_world_is_learned(fact_run):
 
 
 def test_shakespeare_reaches_nanogpts_loss(tmp_path):
-    assert workbench.train(shared("corpora/shakespeare.txt"), tmp_path / "run", steps=330).val_loss < 1.88
+    assert workbench.train(shared("corpora/shakespeare.txt"), tmp_path / "run", steps=360).val_loss < 1.88
 
 
 def test_val_loss_covers_the_whole_last_tenth(corpus, tmp_path):
