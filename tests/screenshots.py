@@ -31,8 +31,6 @@ def gpt2(app, shoot):
     theme.apply("dark", 1.0)
     app.state.select(layer=4, head=11)
     look_and_edit(app, shoot, "gpt2")
-    app.window.docks.arrange(["Attention", "Sample"])
-    shoot("beside")
     theme.apply("light", 1.0)
 
 
@@ -43,6 +41,47 @@ def look_and_edit(app, shoot, name):
             app.click(getattr(panel, action))
         app.settle()
         shoot(f"{name}-{title.lower()}")
+
+
+def inside(app, shoot):
+    app.open_model("gpt2")
+    app.state.set_prompt("The Eiffel Tower is located in the city of")
+    app.state.set_answer("Paris")
+    app.state.select(layer=4, head=11)
+    attention = app.panel("Attention")
+    for each in (attention.overview, attention.pictures, attention.details):
+        each.setCurrentIndex(1)
+    app.settle()
+    shoot("inside-lines")
+    prediction = app.panel("Prediction")
+    shoot("inside-lens")
+    prediction.pictures.setCurrentIndex(1)
+    app.type(prediction.rival, "London")
+    app.settle()
+    shoot("inside-contributions")
+    memory = app.panel("Memory")
+    memory.neuron.tabs.setCurrentIndex(1)
+    app.click(memory.neuron.build)
+    app.settle()
+    shoot("inside-triggers")
+    memory.tabs.setCurrentIndex(3)
+    memory.neuron.tabs.setCurrentIndex(2)
+    app.click(memory.measure)
+    app.settle()
+    shoot("inside-findings")
+    memory.tabs.setCurrentIndex(2)
+    memory.neuron.tabs.setCurrentIndex(3)
+    app.type(memory.search, "Rome")
+    app.settle()
+    app.click_row(memory.found, 0)
+    app.settle()
+    app.choose(memory.neuron.control.mode, "Pin")
+    memory.neuron.control.slider.setValue(50)
+    app.settle()
+    shoot("inside-intervention")
+    app.window.docks.arrange(["Attention", "Sample"])
+    app.settle()
+    shoot("beside")
 
 
 def tokens(app, shoot):
@@ -73,7 +112,7 @@ def main(folder, *tours):
             app.window.grab().save(str(Path(folder) / f"{name}.png"))
 
         try:
-            for tour in (fact_world, gpt2, tokens):
+            for tour in (fact_world, gpt2, tokens, inside):
                 if not tours or tour.__name__ in tours:
                     tour(app, shoot)
         finally:

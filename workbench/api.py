@@ -48,9 +48,9 @@ def train(
     return drain(job, on_event)
 
 
-def inspect(model: Model, prompt: str) -> dict[str, Tensor]:
-    """Ids, logits, attention patterns and feed-forward activations, by site name."""
-    return drain(core.inspect(model, prompt))
+def inspect(model: Model, prompt: str, *, last_only: bool = False) -> dict[str, Tensor]:
+    """Ids, attention patterns and feed-forward activations by site name, and logits at all positions or the last."""
+    return drain(core.inspect(model, prompt, last_only=last_only))
 
 
 def edit(

@@ -5,12 +5,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import corpus, gpu, models, window
+from tests.benchmarks import corpus, gpu, inside, models, window
 
 BENCHMARKS = {
     "shakespeare": models.shakespeare,
     "facts": models.facts,
     "first-prediction": models.first_prediction,
+    "inspect": inside.against_transformer_lens,
+    "index": inside.index,
     "encode": corpus.encode,
     "encode-code": corpus.encode_code,
     "memory": corpus.memory,
@@ -18,6 +20,7 @@ BENCHMARKS = {
     "training-window": window.during_training,
     "keystroke": window.keystroke,
     "vocabulary": window.vocabulary,
+    "repaint": window.inspection_repaints,
     "gpu": gpu.training_step,
 }
 

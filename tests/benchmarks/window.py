@@ -126,3 +126,26 @@ def vocabulary(_):
         for row in range(0, 200_000, 2000):
             times.append(timed(lambda row=row: (page.table.verticalScrollBar().setValue(row), page.table.repaint()))[0])
         yield f"a jump in {len(page.table.rows):,} rows repaints in {median(times) * 1000:.0f} ms"
+
+
+def inspection_repaints(_):
+    from workbench.core.model.interventions import Unit
+
+    with opened() as (app, application):
+        app.open_model("gpt2")
+        tokenizer = app.state.model.tokenizer
+        app.state.set_prompt(tokenizer.decode(tokenizer.encode(next(paragraphs(9000)))[:1024]))
+        for title, kind, shown in (
+            ("Attention", "head", lambda p: p.view and p.view.head),
+            ("Memory", "neuron", lambda p: p.neuron.page.unit),
+        ):
+            panel, times = app.panel(title), []
+            for n in range(1, 25):
+                unit, began = Unit(kind, n % 12, n * 5 % 12), time.perf_counter()
+                app.state.select_unit(unit)
+                while shown(panel) != unit:
+                    app.pause(1)
+                application.processEvents()
+                times.append((time.perf_counter() - began) * 1000)
+                app.pause(60)
+            yield f"another {kind} in another layer at 1,024 tokens: {median(times):.0f} ms, worst {max(times):.0f}"

@@ -55,8 +55,9 @@ def test_the_first_five_minutes(app, fact_run, tiny_folder):
     app.click(app.window.header.tokens.viewport(), app.window.header.tokens.box(1).center())
     app.settle()
     app.click_row(memory.table, 1)
+    app.settle()
     chosen = app.state.selection
-    assert memory.neuron_name.text() == f"Layer {chosen.layer}, neuron {chosen.neuron}"
+    assert memory.neuron.name.text() == f"L{chosen.layer}.N{chosen.neuron}"
     np.testing.assert_allclose(
         memory.table.rows[1][1], seen[f"blocks.{chosen.layer}.mlp.post"][1, chosen.neuron], rtol=1e-4
     )

@@ -16,6 +16,7 @@ from workbench.cli.options import (
     Encoding,
     Exclude,
     Filters,
+    Intervene,
     Json,
     ModelName,
     NewFolder,
@@ -23,11 +24,11 @@ from workbench.cli.options import (
     Sources,
     corpus_from,
     from_setting,
+    running,
 )
 from workbench.cli.output import note, report, watching
 from workbench.core.editing.request import EditOptions, find_subject
 from workbench.core.errors import WorkbenchError
-from workbench.core.events import drain
 from workbench.core.sampling.options import SampleOptions
 from workbench.core.storage import require_unused
 from workbench.core.text.fact_world import FACT_WORLD
@@ -82,6 +83,7 @@ def inspect(
     prompt: Prompt,
     out: Annotated[Path, typer.Option(help="The safetensors file to write.")],
     overwrite: Annotated[bool, typer.Option(help="Replace --out if it exists.")] = False,
+    intervene: Intervene = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
@@ -89,9 +91,8 @@ def inspect(
     """Save a prompt's ids, logits, attention patterns and feed-forward activations."""
     if out.exists() and not overwrite:
         raise WorkbenchError(f"{out} already exists. Choose another name, or add --overwrite.")
-    with watching() as on_event:
-        opened = api.load(model, device=device, dtype=dtype, on_event=on_event)
-        tensors = drain(core.inspect(opened, prompt, out), on_event)
+    with running(model, device, dtype, intervene, prompt) as (opened, run):
+        tensors = run(core.inspect(opened, prompt, out))
     report(
         as_json,
         f"Wrote {len(tensors)} tensors to {out}",
@@ -149,15 +150,15 @@ def sample(
     top_k: int = from_setting(SampleOptions, "top_k"),
     top_p: float = from_setting(SampleOptions, "top_p"),
     seed: int | None = from_setting(SampleOptions, "seed"),
+    intervene: Intervene = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Continue a prompt."""
     options = SampleOptions(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
-    with watching() as on_event:
-        opened = api.load(model, device=device, dtype=dtype, on_event=on_event)
-        result = drain(core.sample(opened, prompt, options), on_event)
+    with running(model, device, dtype, intervene, prompt) as (opened, run):
+        result = run(core.sample(opened, prompt, options))
     if result.window_slid:
         note(f"The text outgrew the context of {opened.network.config.context} tokens, so the window slid.")
     report(as_json, prompt + result.text, **asdict(result))

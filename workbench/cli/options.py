@@ -1,12 +1,20 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from workbench import core
+from workbench.cli.output import watching
 from workbench.core.errors import WorkbenchError
+from workbench.core.events import Job, T, drain
 from workbench.core.settings import described
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
 
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, a model folder or a run folder.")]
 TokenizerName = Annotated[
@@ -31,6 +39,34 @@ Filters = Annotated[
     ),
 ]
 Clean = Annotated[bool, typer.Option("--clean", help="Drop short, repetitive and duplicate documents.")]
+
+
+Intervene = Annotated[
+    list[str] | None, typer.Option(help="L3.N5*0 scales a neuron, L3.H2*2 a head; L3.N5=4 pins. May be repeated.")
+]
+
+
+class Runner:
+    """Runs jobs with their progress shown."""
+
+    def __init__(self, on_event: Callable[[object], None]) -> None:
+        self._on_event = on_event
+
+    def __call__(self, job: Job[T]) -> T:
+        return drain(job, self._on_event)
+
+
+@contextmanager
+def running(
+    name: str, device: str, dtype: str, changes: list[str] | None = None, prompt: str = ""
+) -> Iterator[tuple["Model", Runner]]:
+    """The model that the options describe, and a way to run jobs on it."""
+    with watching() as on_event:
+        run = Runner(on_event)
+        model = run(core.open_model(name, device, dtype))
+        for change in changes or ():
+            model = run(core.intervene(model, change, prompt))
+        yield model, run
 
 
 def from_setting(owner: type, name: str) -> Any:

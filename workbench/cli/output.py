@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from workbench.core.events import Notice, Progress
+from workbench.core.model.interventions import Unit
 from workbench.core.training.recipe import Metrics, Started
 
 _QUIET_SECONDS = 0.5  # shorter jobs show no bar
@@ -18,12 +19,16 @@ def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def _plain(value: Any) -> Any:
+    return str(value) if isinstance(value, Unit) else value.tolist() if hasattr(value, "tolist") else vars(value)
+
+
 def report(as_json: bool, text: str, /, **values: Any) -> None:
-    print(json.dumps(values) if as_json else text)
+    print(json.dumps(values, default=_plain) if as_json else text)
 
 
 def table(headers: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
-    cells = [list(map(str, row)) for row in (headers, *rows)]
+    cells = [[f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row] for row in (headers, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 

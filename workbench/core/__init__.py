@@ -7,13 +7,26 @@ if TYPE_CHECKING:
     from workbench.core.editing.rank_one import edit as edit
     from workbench.core.evaluation.recall import check_answers as check_answers
     from workbench.core.evaluation.recall import recall_facts as recall_facts
-    from workbench.core.inspection.activations import attention as attention
-    from workbench.core.inspection.activations import inspect as inspect
-    from workbench.core.inspection.activations import predict as predict
+    from workbench.core.inspection.attention import attention as attention
+    from workbench.core.inspection.attention import attention_thumbnails as attention_thumbnails
+    from workbench.core.inspection.contributions import contributions as contributions
+    from workbench.core.inspection.findings import findings as findings
+    from workbench.core.inspection.head_scores import head_scores as head_scores
+    from workbench.core.inspection.intervening import intervene as intervene
+    from workbench.core.inspection.intervening import shifts as shifts
+    from workbench.core.inspection.lens import lens as lens
+    from workbench.core.inspection.lens import token_surprise as token_surprise
     from workbench.core.inspection.memories import memories as memories
+    from workbench.core.inspection.memories import neuron_page as neuron_page
+    from workbench.core.inspection.memories import promoters as promoters
+    from workbench.core.inspection.reading import inspect as inspect
+    from workbench.core.inspection.reading import predict as predict
+    from workbench.core.inspection.reading import read as read
+    from workbench.core.inspection.triggers import index_triggers as index_triggers
     from workbench.core.model.devices import choose_device as choose_device
     from workbench.core.model.folder import export_transformers as export_transformers
     from workbench.core.model.folder import open_model as open_model
+    from workbench.core.model.notes import save_note as save_note
     from workbench.core.sampling.decoding import sample as sample
     from workbench.core.text.catalog import open_tokenizer as open_tokenizer
     from workbench.core.text.token_store import encode_corpus as encode_corpus
@@ -21,19 +34,32 @@ if TYPE_CHECKING:
     from workbench.core.training.loop import train as train
 
 _MODULES = {
-    "attention": "inspection.activations",
+    "attention": "inspection.attention",
+    "attention_thumbnails": "inspection.attention",
     "check_answers": "evaluation.recall",
     "choose_device": "model.devices",
+    "contributions": "inspection.contributions",
     "edit": "editing.rank_one",
     "encode_corpus": "text.token_store",
     "export_transformers": "model.folder",
-    "inspect": "inspection.activations",
+    "findings": "inspection.findings",
+    "head_scores": "inspection.head_scores",
+    "index_triggers": "inspection.triggers",
+    "inspect": "inspection.reading",
+    "intervene": "inspection.intervening",
+    "lens": "inspection.lens",
     "memories": "inspection.memories",
+    "neuron_page": "inspection.memories",
     "open_model": "model.folder",
     "open_tokenizer": "text.catalog",
-    "predict": "inspection.activations",
+    "predict": "inspection.reading",
+    "promoters": "inspection.memories",
+    "read": "inspection.reading",
     "recall_facts": "evaluation.recall",
     "sample": "sampling.decoding",
+    "save_note": "model.notes",
+    "shifts": "inspection.intervening",
+    "token_surprise": "inspection.lens",
     "train": "training.loop",
     "train_tokenizer": "text.tokenizer_training",
 }

@@ -6,6 +6,7 @@ from typing import Any
 from workbench.core.errors import WorkbenchError
 
 MAX_SEED = 2**31 - 1
+DEFAULT_INDEX_TOKENS = 250_000
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QFrame, QPlainTextEdit
 
 from workbench import core
 from workbench.core.inspection.views import Prediction
+from workbench.ui.intervention_chips import InterventionChips
 from workbench.ui.state import State
 from workbench.ui.theme import GAP, PAD, SMALL, theme
 from workbench.ui.widgets.basics import choice, column, exact_text, label, percent, row
@@ -24,14 +25,16 @@ class Header(QFrame):
         self.prompt.document().setDocumentMargin(0)
         self.models = choice("The model that every panel looks at. Open others from the Model menu.")
         self.models.setPlaceholderText("No model yet")
-        self.tokens, self.next = TokenStrip(lines=1), TokenStrip(lines=1)
+        self.tokens, self.next = TokenStrip(lines=1), TokenStrip(lines=1, arrows_choose=False)
         self.next.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.note = label("", "muted", wrap=True)
         self.note.hide()
+        self.interventions = InterventionChips(state)
         layout = column(
             row((self.prompt, 65), (self.models, 35), spacing=PAD),
             row((self.tokens, 65), (row(label("next", "muted"), (self.next, 1)), 35), spacing=PAD),
             self.note,
+            self.interventions,
             margin=GAP,
             spacing=GAP - SMALL // 2,
         )

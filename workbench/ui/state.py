@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import QObject, Signal
 
 from workbench import core
+from workbench.core.model.interventions import Unit
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.text.facts import Fact
@@ -36,6 +37,7 @@ class State(QObject):
     model_changed = Signal()
     models_changed = Signal()
     prompt_changed = Signal()
+    answer_changed = Signal()
     selection_changed = Signal()
     corpus_changed = Signal()
     tokenizer_offered = Signal(str)  # a folder, for the Train panel
@@ -51,6 +53,7 @@ class State(QObject):
         self.models: list[Model] = []  # every open one, each with its edits
         self.model: Model | None = None
         self.prompt = ""
+        self.answer = ""  # the word whose logit is being explained; empty for the likeliest
         self.selection = Selection()
         self.corpus: Corpus | str = FACT_WORLD
         self.fact: Fact | None = None  # the last one picked from a table
@@ -67,6 +70,21 @@ class State(QObject):
     def set_corpus(self, corpus: Corpus | str) -> None:
         self.corpus = corpus
         self.corpus_changed.emit()
+
+    def set_answer(self, answer: str) -> None:
+        if answer != self.answer:
+            self.answer = answer
+            self.answer_changed.emit()
+
+    def select_unit(self, unit: Unit) -> None:
+        self.select(
+            layer=unit.layer,
+            **({"head": unit.index, "neuron": None} if unit.kind == "head" else {"neuron": unit.index}),
+        )
+
+    def open_unit(self, unit: Unit) -> None:
+        self.select_unit(unit)
+        self.panel_wanted.emit("Attention" if unit.kind == "head" else "Memory")
 
     def choose_fact(self, fact: Fact) -> None:
         self.fact = fact
@@ -93,24 +111,48 @@ class State(QObject):
         self.bridge.submit("open", lambda: core.open_model(name, device, dtype), self.show, self.failed.emit)
 
     def show(self, model: Model) -> None:
-        self.keep(model)
         self.recent = [model.source, *(name for name in self.recent if name != model.source)][:_RECENT]
-        self._switch(model)
+        self._switch(self.keep(model))
 
-    def keep(self, model: Model) -> None:
+    def keep(self, model: Model) -> Model:
         """List a model in place of its earlier self: the same weights, or its source's unedited ones.
 
         An edited model is never displaced by other weights, so its edits stay with the weights they fit.
+        Interventions pass on to the newcomer, so that they hold through a run's snapshots.
         """
         superseded = [other for other in self.models if other.network is model.network] or [
             other for other in self.models if other.source == model.source and not (other.edits or model.edits)
         ]
+        earlier = superseded[0] if superseded else model
+        if earlier.interventions != model.interventions and earlier.network.config == model.network.config:
+            model = model.with_interventions(earlier.interventions)
+        self._replace(superseded, model)
+        return model
+
+    def _replace(self, superseded: list[Model], model: Model) -> None:
         place = self.models.index(superseded[0]) if superseded else len(self.models)
         self.models = [other for other in self.models if other not in superseded]
         self.models.insert(place, model)
         if self.model is None or self.model in superseded:
             self._switch(model)
         self.models_changed.emit()
+
+    def intervene(self, change: str) -> None:
+        model, prompt, token = self.model, self.prompt, self.selection.token
+        assert model
+
+        def made(changed: Model) -> None:
+            if self.model and self.model.source == model.source:  # it may be a newer snapshot by now
+                self._replace([self.model], self.model.with_interventions(changed.interventions))
+
+        self.bridge.submit("intervene", lambda: core.intervene(model, change, prompt, token), made, self.failed.emit)
+
+    def release(self, unit: Unit) -> None:
+        self.bridge.cancel("intervene")
+        if model := self.model:
+            self._replace(
+                [model], model.with_interventions([each for each in model.interventions if each.unit != unit])
+            )
 
     def close_model(self) -> None:
         self.models = [other for other in self.models if other is not self.model]
@@ -127,6 +169,8 @@ class State(QObject):
             return
         if not (model and self.model and model.network.config == self.model.network.config):
             self.selection = Selection()
+        elif model.tokenizer.name != self.model.tokenizer.name:  # the prompt may have fewer tokens now
+            self.selection = replace(self.selection, token=-1)
         self.model = model
         self.model_changed.emit()
         self.models_changed.emit()

@@ -16,6 +16,7 @@ from workbench.ui.menus import Menus
 from workbench.ui.panels.attention.panel import AttentionPanel
 from workbench.ui.panels.edit.panel import EditPanel
 from workbench.ui.panels.memory.panel import MemoryPanel
+from workbench.ui.panels.prediction.panel import PredictionPanel
 from workbench.ui.panels.sample.panel import SamplePanel
 from workbench.ui.panels.tokens.panel import TokensPanel
 from workbench.ui.panels.train.panel import TrainPanel
@@ -27,7 +28,7 @@ from workbench.ui.widgets.basics import ErrorBanner, column, holder, row
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
 
-PANELS = (TokensPanel, TrainPanel, AttentionPanel, MemoryPanel, EditPanel, SamplePanel)
+PANELS = (TokensPanel, TrainPanel, AttentionPanel, MemoryPanel, PredictionPanel, EditPanel, SamplePanel)
 
 
 class Window(QMainWindow):

@@ -13,6 +13,7 @@ from workbench.core.editing import key_statistics
 from workbench.core.editing.practice import prompt_rows
 from workbench.core.editing.request import find_subject
 from workbench.core.events import drain
+from workbench.core.inspection.reference_text import reference_text
 from workbench.core.text.facts import read_facts
 
 
@@ -84,7 +85,7 @@ def test_key_statistics_equal_brute_force_and_are_cached_by_weights(tiny, tiny_f
     moment, keys = drain(key_statistics.second_moment(tiny, 1)), []
     reference = load_reference(tiny_folder)
     reference.transformer.h[1].mlp.c_proj.register_forward_pre_hook(lambda _, inputs: keys.append(inputs[0]))
-    reference(drain(key_statistics.reference_text(tiny)))
+    reference(drain(reference_text(tiny)))
     flat = keys[0].flatten(0, 1)
     torch.testing.assert_close(moment, flat.T @ flat / len(flat), atol=1e-4, rtol=1e-4)
 

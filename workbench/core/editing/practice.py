@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from workbench.core.editing.key_statistics import reference_text
 from workbench.core.evaluation.recall import answer_ids
 from workbench.core.events import Job, Progress
+from workbench.core.inspection.reference_text import reference_text
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import decode
 from workbench.core.sampling.options import SampleOptions

@@ -5,7 +5,7 @@ import time
 import torch
 from torch import Tensor
 
-from workbench.core.editing.key_statistics import reference_text, whitening_factor
+from workbench.core.editing.key_statistics import whitening_factor
 from workbench.core.editing.practice import last_token, prompt_rows, ramble_rows
 from workbench.core.editing.request import Edited, EditOptions, find_subject
 from workbench.core.editing.value_search import ValueSearch
@@ -13,7 +13,8 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.loss import token_losses
 from workbench.core.evaluation.recall import answer_ids, check_answers
 from workbench.core.events import Job, Progress
-from workbench.core.inspection.activations import predict
+from workbench.core.inspection.reading import predict
+from workbench.core.inspection.reference_text import reference_text
 from workbench.core.model.model import Model
 from workbench.core.model.transformer import Edit
 
@@ -29,6 +30,7 @@ def default_layer(model: Model, subject_at: int) -> int:
 def edit(model: Model, prompt: str, subject: str, target: str, options: EditOptions) -> Job[Edited]:
     """Make `target` follow `prompt`, keyed on `subject`. Yields SearchSteps. `model` stays as it is."""
     started, prompt, target = time.perf_counter(), prompt.rstrip(), target.strip()
+    interventions, model = model.interventions, model.with_interventions(())  # an edit is about the weights
     subject_start, subject_end = find_subject(prompt, subject)
     if not target:
         raise WorkbenchError("Give the new answer.")
@@ -52,7 +54,7 @@ def edit(model: Model, prompt: str, subject: str, target: str, options: EditOpti
     yield Progress("Checking the edit")
     other_text = model.tensor((yield from reference_text(model))[:_CHECK_ROWS])
     return Edited(
-        model=edited,
+        model=edited.with_interventions(interventions),
         layer=layer,
         before=(yield from check_answers(model, [(prompt, target)]))[0],
         after=(yield from check_answers(edited, [(prompt, target)]))[0],

@@ -4,59 +4,100 @@ import torch
 from torch import Tensor
 
 from workbench.core.events import Job
-from workbench.core.inspection.activations import at_every_layer, record, visible_ids
-from workbench.core.inspection.views import Memories, Neuron
+from workbench.core.inspection.reading import read
+from workbench.core.inspection.readout import (
+    answer_token,
+    centred_row,
+    direction,
+    extreme_tokens,
+    value_logits,
+)
+from workbench.core.inspection.views import Memories, Neuron, NeuronPage
+from workbench.core.model.interventions import Unit
 from workbench.core.model.model import Model
+from workbench.core.model.notes import read_notes
 
-_FIRED, _TOKENS_SHOWN = 40, 8
-
-
-def memories(model: Model, prompt: str, token: int = -1, layer: int | None = None) -> Job[Memories]:
-    """The memories that add most to the residual at one token, in one layer or in all."""
-    ids, _ = visible_ids(model, prompt)
-    token = min(token, len(ids) - 1) % len(ids)
-    _, seen = yield from record(model, ids, at_every_layer(model, "mlp.post"))
-    coefficients = torch.stack(list(seen.values()))  # [layers, T, F]
-    norms = _value_norms(model)  # [layers, F]
-    sizes = coefficients.abs() * norms[:, None]
-
-    first = layer or 0
-    candidates = sizes[first : None if layer is None else layer + 1, token]
-    top = candidates.flatten().topk(min(_FIRED, candidates.numel()))
-    places = [divmod(int(at), norms.shape[1]) for size, at in zip(*top, strict=True) if size > 0]
-    places = [(first + row, index) for row, index in places]
-    fired = []
-    if places:
-        matrices = {row: model.value_matrix(row) for row, _ in places}
-        effects = value_logits(model, torch.stack([matrices[row][:, index] for row, index in places]))
-        for (row, index), effect in zip(places, effects, strict=True):
-            over_prompt = coefficients[row, :, index].cpu().numpy().copy()
-            extremes = (_extreme_tokens(model, effect, largest) for largest in (True, False))
-            fired.append(Neuron(row, index, over_prompt, float(norms[row, index]), *extremes))
-    return Memories([model.tokenizer.label(each) for each in ids], token, sizes.amax(-1).cpu().numpy(), fired)
+_LISTED = 40
 
 
-def value_logits(model: Model, values: Tensor) -> Tensor:
-    """How values [n, D] move each logit on the direct path, centred over the vocabulary: [n, V].
-
-    The final norm's centring and gain apply. Its division by the residual's size would scale all alike.
-    """
-    norm, head = model.network.final_norm, model.network.unembedding[: model.tokenizer.vocab_size]
-    if norm.bias is not None:
-        values = values - values.mean(-1, keepdim=True)
-    logits = ((values * norm.weight).to(head.dtype) @ head.T).float()
-    return logits - logits.mean(-1, keepdim=True)
+def value_effects(model: Model, towards: Tensor) -> Tensor:
+    """[layers, F]: each value's product with a direction."""
+    return torch.stack([towards @ model.value_matrix(layer) for layer in range(model.network.config.layers)])
 
 
-def _extreme_tokens(model: Model, effect: Tensor, largest: bool) -> list[tuple[str, float]]:
-    values, ids = effect.topk(min(_TOKENS_SHOWN, len(effect)), largest=largest)
-    return list(zip(map(model.tokenizer.label, ids.tolist()), values.tolist(), strict=True))
+def best_neurons(scores: Tensor, count: int = _LISTED) -> list[Unit]:
+    """Those with the highest positive scores [layers, F]."""
+    values, places = scores.flatten().topk(min(count, scores.numel()))
+    return [Unit("neuron", *divmod(place, scores.shape[1])) for place in places[values > 0].tolist()]
+
+
+def _listed(model: Model, scores: Tensor, coefficients: Tensor) -> list[Neuron]:
+    if not (units := best_neurons(scores)):
+        return []
+    matrices = {unit.layer: model.value_matrix(unit.layer) for unit in units}
+    effects = value_logits(model, torch.stack([matrices[unit.layer][:, unit.index] for unit in units]))
+    return [
+        Neuron(
+            unit,
+            float(coefficients[unit.layer, unit.index]),
+            float(scores[unit.layer, unit.index]),
+            extreme_tokens(model, effect, largest=True),
+            extreme_tokens(model, effect, largest=False),
+        )
+        for unit, effect in zip(units, effects, strict=True)
+    ]
+
+
+def memories(model: Model, prompt: str, token: int = -1, layer: int | None = None, answer: str = "") -> Job[Memories]:
+    """The memories at one token that add most to the residual or, given an answer, to its logit."""
+    Unit("neuron", layer or 0, 0).check(model.network.config)
+    reading, norms = (yield from read(model, prompt)), _value_norms(model)
+    token, posts = reading.place(token), [reading.at(each, "mlp.post") for each in reading.layers]
+    coefficients = torch.stack([post[token] for post in posts]).float()
+    wanted = answer_token(model, answer) if answer.strip() else None
+    if wanted is None:
+        scores = coefficients.abs() * norms
+    else:
+        final = reading.at(reading.layers[-1], "resid_post")[token]
+        scores = coefficients * value_effects(model, direction(model, centred_row(model, wanted), final))
+    if layer is not None:
+        scores[:layer] = scores[layer + 1 :] = 0
+    strongest = torch.stack([(post.abs() * norm).amax(-1) for post, norm in zip(posts, norms, strict=True)])
+    label = None if wanted is None else model.tokenizer.label(wanted)
+    return Memories(reading.labels, token, label, strongest.cpu().numpy(), _listed(model, scores, coefficients))
+
+
+def promoters(model: Model, prompt: str, word: str, token: int = -1) -> Job[tuple[str, list[Neuron]]]:
+    """A word's token, and the neurons whose values point most nearly towards it, by cosine."""
+    wanted, reading = answer_token(model, word), (yield from read(model, prompt))
+    towards = direction(model, centred_row(model, wanted))
+    cosines = value_effects(model, towards / towards.norm()) / _value_norms(model).clamp(min=1e-12)
+    coefficients = torch.stack([reading.at(layer, "mlp.post")[reading.place(token)] for layer in reading.layers])
+    return model.tokenizer.label(wanted), _listed(model, cosines, coefficients)
+
+
+def neuron_page(model: Model, prompt: str, neuron: Unit) -> Job[NeuronPage]:
+    """All about one neuron. Triggers and the histogram come from the model's trigger index, once it has one."""
+    neuron.check(model.network.config)
+    reading, index = (yield from read(model, prompt)), model.derived.get("triggers")
+    effect = value_logits(model, model.value_matrix(neuron.layer)[None, :, neuron.index])[0]
+    return NeuronPage(
+        unit=neuron,
+        labels=reading.labels,
+        coefficients=reading.at(neuron.layer, "mlp.post")[:, neuron.index].float().cpu().numpy().copy(),
+        promotes=extreme_tokens(model, effect, largest=True),
+        suppresses=extreme_tokens(model, effect, largest=False),
+        note=read_notes(model).get(str(neuron), ""),
+        indexed_tokens=index.tokens if index else 0,
+        triggers=index.triggers(neuron) if index else [],
+        histogram=index.histogram(neuron) if index else [],
+    )
 
 
 def _value_norms(model: Model) -> Tensor:
     if "value_norms" not in model.derived:
-        base, layers = model.with_edits(()), range(model.network.config.layers)
-        model.derived["value_norms"] = torch.stack([base.value_matrix(n).norm(dim=0) for n in layers])
+        layers = range(model.network.config.layers)
+        model.derived["value_norms"] = torch.stack([model.base.value_matrix(n).norm(dim=0) for n in layers])
     norms: Tensor = model.derived["value_norms"].clone()
     for layer in {edit.layer for edit in model.edits}:
         norms[layer] = model.value_matrix(layer).norm(dim=0)

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.core.model.interventions import Unit
 from workbench.core.sampling.options import Candidate
 
 Floats = NDArray[np.float32]
+Ranking = list[tuple[str, float]]
+HEAD_KINDS = ("induction", "previous-token", "duplicate-token", "first-token")
 
 
 @dataclass(frozen=True)
@@ -20,31 +23,124 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Attention:
+    head: Unit
     labels: list[str]
-    thumbnails: Floats  # [layers, heads, t, t]: each pattern, max-pooled if it is large
-    layer: int
-    patterns: Floats  # [heads, T, T] of that layer: [query, key]
+    pattern: Floats  # [query, key]; each row sums to 1
+    queries: Floats  # [T, head_width], already scaled: a score is the sum of a query times a key
+    keys: Floats
+
+    def product(self, query: int, key: int) -> Floats:
+        """What each channel adds to one score."""
+        return self.queries[query] * self.keys[key]
 
 
 @dataclass(frozen=True)
 class Neuron:
-    layer: int
-    index: int
-    coefficients: Floats  # [T]
-    value_norm: float
-    promotes: list[tuple[str, float]]  # (token, its logit's rise for a unit of coefficient, before the norm's scale)
-    suppresses: list[tuple[str, float]]
+    unit: Unit
+    coefficient: float
+    score: float  # what the list is ranked by
+    promotes: Ranking  # (token, its logit's rise for a unit of coefficient, before the final norm's scale)
+    suppresses: Ranking
 
 
 @dataclass(frozen=True)
 class Memories:
     labels: list[str]
     token: int
+    answer: str | None  # the token whose logit the scores are effects on; with None, they are sizes
     strongest: Floats  # [layers, T]: the largest |coefficient| x value norm
-    fired: list[Neuron]  # at `token`, strongest first
+    fired: list[Neuron]  # at `token`, best first
 
     @property
     def typical_top(self) -> float:
         """The top of a colour scale. The first token is left out: its activations can be 100 times the rest."""
         rest = self.strongest[:, 1:] if self.strongest.shape[1] > 1 else self.strongest
         return float(np.nan_to_num(rest).max()) or 1.0
+
+
+@dataclass(frozen=True)
+class Trigger:
+    coefficient: float
+    before: str
+    token: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """The trigger index has grown, and can be looked at."""
+
+    tokens: int
+
+
+@dataclass(frozen=True)
+class NeuronPage:
+    unit: Unit
+    labels: list[str]
+    coefficients: Floats  # over the prompt
+    promotes: Ranking
+    suppresses: Ranking
+    note: str
+    indexed_tokens: int  # 0 until the trigger index is built; then the next two are filled
+    triggers: list[Trigger]
+    histogram: list[tuple[float, int]]  # (a bin's edge nearest zero, its count)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Each is a share, by layer."""
+
+    active: Floats  # of coefficients above zero
+    same_token: Floats  # of a key's top triggers that end in the commonest token among them
+    agreement: Floats  # of values whose top token is the one after their key's top trigger
+
+
+@dataclass(frozen=True)
+class Lens:
+    first: int  # the position of the first column
+    labels: list[str]  # of the columns
+    top: list[list[str]]  # [layer][column]
+    top_probability: Floats
+    answer: str
+    answer_probability: Floats  # [layer], at the chosen position
+    answer_rank: list[int]  # 1 is the likeliest
+
+
+@dataclass(frozen=True)
+class Surprise:
+    labels: list[str]
+    losses: Floats  # nats for each token; NaN for the first, and for those still to come
+
+
+@dataclass(frozen=True)
+class Contributions:
+    """embedding + biases + heads.sum() + feed_forward.sum() is the logit, or the difference of two."""
+
+    answer: str
+    rival: str | None
+    logit: float
+    embedding: float
+    biases: float
+    heads: Floats  # [layers, heads]
+    feed_forward: Floats  # [layers]: the sum over its neurons
+    neurons: list[tuple[Unit, float]]  # the largest either way
+
+    @property
+    def title(self) -> str:
+        return f"logit of {self.answer}" + (f" less {self.rival}" if self.rival else "")
+
+    @property
+    def largest(self) -> list[tuple[Unit | str, float]]:
+        """The embedding and biases, then whole feed-forward layers, heads and single neurons, largest first."""
+        layers = [(f"L{layer} feed-forward", value) for layer, value in enumerate(self.feed_forward.tolist())]
+        parts: list[tuple[Unit | str, float]] = [*layers, *ranked_heads(self.heads), *self.neurons]
+        return [
+            ("Embedding", self.embedding),
+            ("Biases", self.biases),
+            *sorted(parts, key=lambda part: -abs(part[1]))[:60],
+        ]
+
+
+def ranked_heads(scores: Floats) -> list[tuple[Unit, float]]:
+    heads = [(Unit("head", layer, head), float(score)) for (layer, head), score in np.ndenumerate(scores)]
+    return sorted(heads, key=lambda pair: -pair[1])

@@ -15,6 +15,7 @@ from workbench.core.model.families import Family
 from workbench.core.model.hub_config import read_hub_config, write_hub_config
 from workbench.core.model.hub_weights import in_hub_terms, read_weights, write_weights
 from workbench.core.model.model import Model
+from workbench.core.model.notes import NOTES, read_notes, write_notes
 from workbench.core.model.tensor_files import read_tensors, write_tensors
 from workbench.core.model.transformer import Transformer
 from workbench.core.storage import (
@@ -125,4 +126,6 @@ def export_transformers(model: Model, folder: str | Path) -> Job[Path]:
         write_tensors(scratch / WEIGHTS, write_weights(weights, family, config))
         model.tokenizer.save(scratch)
         write_json(scratch / CONFIG, stored)
+        if notes := read_notes(model):
+            write_notes(scratch / NOTES, notes)
     return folder.resolve()

@@ -1,4 +1,4 @@
-"""A model as the user sees it: base weights, a tokenizer and edits."""
+"""A model as the user sees it: base weights, a tokenizer, edits and interventions."""
 
 import hashlib
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.devices import DTYPES
+from workbench.core.model.interventions import Intervention
 from workbench.core.model.transformer import Edit, Pass, Transformer
 from workbench.core.text.json_tokenizer import JsonTokenizer
 
@@ -29,13 +30,16 @@ class Model:
     run_folder: Path | None = None
     in_training: bool = False  # a snapshot, which `source` does not open
     edits: tuple[Edit, ...] = field(default=(), repr=False)
+    interventions: tuple[Intervention, ...] = field(default=(), repr=False)
     # What was derived from the base weights alone. Edited versions of the model share it.
     derived: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def title(self) -> str:
-        count = len(self.edits)
-        return f"{self.name}, {count} edit{'s' * (count > 1)}" if count else self.name
+        counts = {"edit": len(self.edits), "intervention": len(self.interventions)}
+        return ", ".join(
+            [self.name, *(f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)]
+        )
 
     @property
     def placement(self) -> str:
@@ -45,9 +49,20 @@ class Model:
     def with_edits(self, edits: Sequence[Edit]) -> "Model":
         return replace(self, edits=tuple(edits))
 
+    def with_interventions(self, interventions: Sequence[Intervention]) -> "Model":
+        """Of several on one head or neuron, the last holds. One that changes nothing is dropped."""
+        for each in interventions:
+            each.unit.check(self.network.config)
+        latest = {each.unit: each for each in interventions}.values()
+        return replace(self, interventions=tuple(each for each in latest if each.held is not None or each.level != 1))
+
+    @property
+    def base(self) -> "Model":
+        return replace(self, edits=(), interventions=())
+
     def call(self, **options: Any) -> Pass:
-        """A pass that includes this model's edits."""
-        return Pass(edits=self.edits, **options)
+        """A pass that includes this model's edits and interventions."""
+        return Pass(edits=self.edits, interventions=self.interventions, **options)
 
     def encode(self, prompt: str) -> list[int]:
         """The ids that the model reads for a prompt. An empty one stands for the start of a text."""
@@ -60,7 +75,7 @@ class Model:
         return torch.as_tensor(values, device=self.network.device)
 
     def logits(self, ids: Any, call: Pass | None = None, logits_at: slice = slice(None)) -> Tensor:
-        """Logits [B, chosen positions, vocab] for ids [B, T], with the edits unless `call` says otherwise."""
+        """Logits [B, chosen positions, vocab] for ids [B, T], by default with edits and interventions."""
         return self.network(self.tensor(ids), call or self.call(), logits_at)
 
     def value_matrix(self, layer: int) -> Tensor:

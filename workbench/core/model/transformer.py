@@ -26,6 +26,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.model.activation_functions import ACTIVATIONS
 from workbench.core.model.cache import KVCache
 from workbench.core.model.config import ModelConfig
+from workbench.core.model.interventions import Intervention
 from workbench.core.model.rotary import rotary_turns, rotate
 
 Hook = Callable[[Tensor], Tensor | None]  # returns a replacement, or None after only reading
@@ -52,12 +53,18 @@ class Pass:
 
     hooks: Mapping[str, Hook] = field(default_factory=dict)
     edits: Sequence[Edit] = ()
+    interventions: Sequence[Intervention] = ()
     cache: KVCache | None = None
     positions: Tensor | None = None  # [B or 1, T]; by default they follow the cache
     mask: Tensor | None = None  # bool [B or 1, T or 1, S]: True where a position may be read, if causal
     dropout: float = 0.0
 
     def site(self, name: str, x: Tensor) -> Tensor:
+        for each in self.interventions:
+            if each.unit.site == name:  # a hook then sees what the rest of the model sees
+                x = x.clone()
+                part = x[:, each.unit.index] if each.unit.kind == "head" else x[..., each.unit.index, None]
+                part.copy_(part * each.level if each.held is None else x.new_tensor(each.held) * each.level)
         hook = self.hooks.get(name)
         changed = hook(x) if hook else None
         return x if changed is None else changed
@@ -93,6 +100,14 @@ class Norm(nn.Module):
         return functional.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
 
+def attention_scores(q: Tensor, k: Tensor, allowed: Tensor | None = None) -> Tensor:
+    """Scaled products [..., heads, T, S] in float32, and -inf where not allowed. The queries are the last T."""
+    if (groups := q.shape[-3] // k.shape[-3]) > 1:
+        k = k.repeat_interleave(groups, dim=-3)
+    allowed = _causal(q.shape[-2], k.shape[-2], q.device) if allowed is None else allowed
+    return ((q.float() * q.shape[-1] ** -0.5) @ k.float().mT).add_(torch.where(allowed, 0.0, -torch.inf))
+
+
 class Attention(nn.Module):
     def __init__(self, config: ModelConfig, layer: int) -> None:
         super().__init__()
@@ -119,12 +134,8 @@ class Attention(nn.Module):
         groups = config.heads // config.kv_heads
         mask = None if call.mask is None else call.mask[:, None]
         if f"{name}.pattern" in call.hooks:
-            if groups > 1:
-                k, v = (part.repeat_interleave(groups, dim=1) for part in (k, v))
-            scores = (q.float() * config.head_width**-0.5) @ k.float().mT
-            allowed = _causal(q.shape[2], k.shape[2], q.device) if mask is None else mask
-            pattern = call.site(f"{name}.pattern", scores.masked_fill_(~allowed, -torch.inf).softmax(-1))
-            z = call.drop(pattern).to(v.dtype) @ v
+            pattern = call.site(f"{name}.pattern", attention_scores(q, k, mask).softmax(-1))
+            z = call.drop(pattern).to(v.dtype) @ v.repeat_interleave(groups, dim=1)
         else:
             causal = mask is None and q.shape[2] > 1
             z = functional.scaled_dot_product_attention(

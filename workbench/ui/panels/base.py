@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication, QShowEvent
-from PySide6.QtWidgets import QPushButton, QStackedWidget, QWidget
+from PySide6.QtWidgets import QLineEdit, QPushButton, QStackedWidget, QWidget
 
 from workbench.core.errors import WorkbenchError
 from workbench.ui.state import State
@@ -93,7 +93,8 @@ class ModelPanel(Panel):
         if self.state.model and not self._stale:
             self.refresh(self.state.model)
         else:
-            self.state.bridge.cancel(self.title)
+            for kind in [kind for kind in self.state.bridge.tasks if kind.startswith(self.title)]:
+                self.state.bridge.cancel(kind)
             self.conceal()
 
     def look(self, work: Callable[[], Any], show: Callable[[Any], object]) -> None:
@@ -110,9 +111,29 @@ class ModelPanel(Panel):
         self.error.hide()
         self.state.bridge.submit(self.title, work, arrived, failed, on_stop=self.conceal)
 
+    def look_aside(self, part: str, work: Callable[[], Any], show: Callable[[Any], object], **options: Any) -> None:
+        """Compute a part of the picture that need not hold up the rest."""
+        self.state.bridge.submit(f"{self.title} {part}", work, show, self.fail, **options)
+
     def showEvent(self, event: QShowEvent) -> None:
         if self._stale:
             self.invalidate()
+
+
+class AnswerBox(QLineEdit):
+    """The word whose logit is explained. All such boxes hold the same."""
+
+    def __init__(self, state: State, placeholder: str) -> None:
+        super().__init__(state.answer)
+        self._state = state
+        self.setPlaceholderText(placeholder)
+        self.setToolTip('A word, or "exact text" in double quotes. Its first token counts.')
+        self.textChanged.connect(state.set_answer)
+        state.answer_changed.connect(self._follow)
+
+    def _follow(self) -> None:
+        if self.text() != self._state.answer:
+            self.setText(self._state.answer)
 
 
 class CopyCommand(QPushButton):
@@ -145,5 +166,8 @@ class CopyCommand(QPushButton):
     def offer_on(self, model: Model, command: str, *arguments: object, **options: object) -> None:
         if model.edits or model.in_training:
             self.withdraw("This model is not on disk as it is now. Export it, and open the export.")
+        elif any(each.unit.kind == "head" and each.held for each in model.interventions):
+            self.withdraw("A pinned head holds an output that a command cannot name.")
         else:
+            options["intervene"] = list(map(str, model.interventions))
             self.offer(command, model.source, *arguments, **options)

@@ -13,6 +13,7 @@ from PySide6.QtWidgets import (
     QPlainTextEdit,
     QPushButton,
     QScrollArea,
+    QTabWidget,
     QWidget,
 )
 
@@ -101,6 +102,14 @@ def choice(tooltip: str, *items: str) -> QComboBox:
     made.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     made.setToolTip(tooltip)
     made.addItems(items)
+    return made
+
+
+def tabs(**pages: QWidget | QLayout) -> QTabWidget:
+    made = QTabWidget()
+    made.tabBar().setDrawBase(False)
+    for title, page in pages.items():
+        made.addTab(holder(page) if isinstance(page, QLayout) else page, title.replace("_", " "))
     return made
 
 

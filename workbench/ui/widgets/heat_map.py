@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QHelpEvent, QKeyEvent
+from PySide6.QtGui import QColor, QHelpEvent, QKeyEvent, QPainter
 from PySide6.QtWidgets import QGraphicsRectItem, QToolTip
 
 import pyqtgraph as pg  # isort: skip  (after PySide6, so that it takes that binding)
@@ -23,6 +23,7 @@ ARROWS: dict[int, tuple[int, int]] = {
     Qt.Key.Key_Down: (1, 0),
 }
 _HEAT = "viridis"
+_SIGNED = pg.ColorMap(None, ["#b35806", "#f7f7f7", "#3a46b8"])
 
 
 def heat_colors() -> list[int]:
@@ -35,15 +36,19 @@ class HeatMap(Plot):
 
     cell_chosen = Signal(int, int)  # row, column
 
-    def __init__(self, x_label: str, y_label: str, value_label: str, slanted: bool = True) -> None:
+    def __init__(
+        self, x_label: str, y_label: str, value_label: str, slanted: bool = True, signed: bool = False
+    ) -> None:
         super().__init__(x_label, y_label, axisItems={"bottom": SlantedAxis("bottom")} if slanted else None)
         self.values: NDArray[np.float32] = np.zeros((0, 0), np.float32)
+        self._signed = signed
+        self.texts: Sequence[Sequence[str]] = ()
         self._rows: Sequence[str] = ()
         self._columns: Sequence[str] = ()
         self._value_label, self._slanted, self._marked = value_label, slanted, (0, 0)
-        self._image = pg.ImageItem(axisOrder="row-major")
+        self._image = pg.ImageItem(axisOrder="row-major", autoDownsample=False)
         self._mark = QGraphicsRectItem()
-        self._bar = pg.ColorBarItem(values=(0, 1), colorMap=_HEAT, interactive=False, width=12)
+        self._bar = pg.ColorBarItem(values=(0, 1), colorMap=_SIGNED if signed else _HEAT, interactive=False, width=12)
         self.plotItem.addItem(self._image)
         self.plotItem.addItem(self._mark, ignoreBounds=True)
         self.plotItem.invertY()
@@ -60,13 +65,34 @@ class HeatMap(Plot):
         self._mark.setPen(pg.mkPen(theme.series(1), width=2))
         self._label_ticks()
 
-    def set_matrix(self, values: NDArray[np.float32], rows: Sequence[str], columns: Sequence[str], top: float) -> None:
-        """With fewer labels than the matrix has rows and columns, each labelled cell is a block of it."""
-        self.values, self._rows, self._columns = values, rows, columns
-        self._image.setImage(values, levels=(0, top), rect=QRectF(0, 0, len(columns), len(rows)))
-        self._bar.setLevels((0, top))
-        self.plotItem.setRange(xRange=(0, len(columns)), yRange=(0, len(rows)), padding=0.004)
-        self._label_ticks()
+    def set_matrix(
+        self,
+        values: NDArray[np.float32],
+        rows: Sequence[str],
+        columns: Sequence[str],
+        top: float,
+        texts: Sequence[Sequence[str]] = (),
+    ) -> None:
+        """`texts` are written in the cells."""
+        relabelled = (rows, columns) != (self._rows, self._columns)
+        self.values, self._rows, self._columns, self.texts = values, rows, columns, texts
+        levels = (-top if self._signed else 0, top)
+        self._image.setImage(values, levels=levels, rect=QRectF(0, 0, len(columns), len(rows)))
+        self._bar.setLevels(levels)
+        if relabelled:
+            self.plotItem.setRange(xRange=(0, len(columns)), yRange=(0, len(rows)), padding=0.004)
+            self._label_ticks()
+        self.viewport().update()
+
+    def drawForeground(self, painter: QPainter, rect: QRectF) -> None:
+        painter.setFont(theme.font(0.85))
+        for row, texts in enumerate(self.texts):
+            for column, text in enumerate(texts):
+                cell = self.plotItem.vb.mapViewToScene(QRectF(column, row, 1, 1)).boundingRect()
+                if cell.height() >= 0.8 * painter.fontMetrics().height():
+                    painter.setPen(QColor("black" if self.values[row, column] > 0.55 else "white"))
+                    shown = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, int(cell.width()) - 2)
+                    painter.drawText(cell, Qt.AlignmentFlag.AlignCenter, shown)
 
     def mark(self, row: int, column: int | None = None) -> None:
         self._marked = row, column or 0
@@ -116,6 +142,7 @@ class HeatMap(Plot):
             ]
             if self.values.shape == (len(self._rows), len(self._columns)):
                 lines.append(f"{self._value_label}: {self.values[cell]:.3g}")
+            lines += [self.texts[cell[0]][cell[1]]] if self.texts else []
             QToolTip.showText(event.globalPos(), literal("\n".join(lines)))
             return True
         return bool(super().viewportEvent(event))

@@ -86,6 +86,14 @@ class LivePlot(Plot):
         if not self._timer.isActive():
             self._timer.start()
 
+    def set_curves(self, *curves: Sequence[float], y_end: float | None = None) -> None:
+        """Replace each curve with these values at x = 0, 1, 2..."""
+        self.reset(y_end=y_end)
+        for points, values in zip(self.points.values(), curves, strict=False):
+            points.extend(enumerate(values))
+        self.plotItem.getAxis("bottom").setTickSpacing(levels=[(1 + max(map(len, curves), default=0) // 13, 0)])
+        self._redraw()
+
     def reset(self, x_end: float | None = None, y_end: float | None = None) -> None:
         """Empty the curves. An axis with a known end stands still, which is calmer and cheaper to draw."""
         for points in self.points.values():
@@ -131,18 +139,19 @@ class SlantedAxis(pg.AxisItem):
 class GroupedBars(Plot):
     """A group of bars for each category, with one bar for each series."""
 
-    def __init__(self, x_label: str, y_label: str) -> None:
+    def __init__(self, x_label: str, y_label: str, legend: bool = True) -> None:
         super().__init__(x_label, y_label, axisItems={"bottom": SlantedAxis("bottom")})
         self._legend = self.plotItem.addLegend(offset=(10, 4), colCount=4)
+        self._legend.setVisible(legend)
         self._data: tuple[Sequence[str], Sequence[str], Matrix, Matrix] = (), (), (), ()
         self.plotItem.setMouseEnabled(False, False)
         self.plotItem.getAxis("left").setStyle(maxTickLevel=0)
         self.plotItem.showGrid(y=True, alpha=0.5)
         self.restyle()
 
-    def set_values(self, categories: Sequence[str], series: Sequence[str], values: Matrix, hollow: Matrix) -> None:
+    def set_values(self, categories: Sequence[str], series: Sequence[str], values: Matrix, hollow: Matrix = ()) -> None:
         """`values` is [category][series]. A bar is only outlined where `hollow` is not zero."""
-        self._data = categories, series, values, hollow
+        self._data = categories, series, values, hollow or [[0] * len(series)] * len(values)
         self.restyle()
 
     def restyle(self) -> None:
@@ -159,6 +168,6 @@ class GroupedBars(Plot):
         top = max((max(each, default=0) for each in values), default=0) or 1
         self.plotItem.setRange(xRange=(-0.6, len(categories) - 0.4), yRange=(0, top * 1.15), padding=0)
         axis = self.plotItem.getAxis("bottom")
-        axis.setTicks([list(enumerate(name[-14:] for name in categories)), []])
+        axis.setTicks([list(enumerate(name[-14:] for name in categories))[:: 1 + len(categories) // 24], []])
         axis.setStyle(tickLength=0, hideOverlappingLabels=False)
-        axis.setHeight(theme.px(84))
+        axis.setHeight(theme.px(38 + 5 * min(14, max(map(len, categories), default=0))))

@@ -21,6 +21,7 @@ class _Model(QAbstractTableModel):
         super().__init__(parent)
         self.headers = headers
         self.rows: Rows = []
+        self.lead_in: int | None = None
 
     def rowCount(self, parent: Index = QModelIndex()) -> int:  # noqa: B008
         return len(self.rows)
@@ -32,6 +33,11 @@ class _Model(QAbstractTableModel):
         return self.headers[section] if role == _Role.DisplayRole and orientation.name == "Horizontal" else None
 
     def data(self, index: Index, role: int = _Role.DisplayRole) -> Any:
+        if self.lead_in is not None:
+            if role == _Role.TextAlignmentRole and index.column() == self.lead_in:
+                return Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+            if role == _Role.BackgroundRole and index.column() == self.lead_in + 1:
+                return theme.color("tint")
         if role not in _ANSWERED:
             return None
         value = self.rows[index.row()][index.column()]
@@ -47,11 +53,16 @@ _ANSWERED = {int(role) for role in (_Role.DisplayRole, _Role.ToolTipRole, _Role.
 class Table(QTableView):
     row_chosen = Signal(int)  # by a click or by the keyboard
 
-    def __init__(self, columns: dict[str, int]) -> None:
-        """`columns` gives each header its width in pixels, or 0 to share the rest."""
+    def __init__(self, columns: dict[str, int], lead_in: int | None = None) -> None:
+        """`columns` gives each header its width in pixels, or 0 to share the rest.
+
+        The `lead_in` column is text that runs up to a highlighted word in the next column.
+        """
         super().__init__(showGrid=False, wordWrap=False)
         self.setTabKeyNavigation(False)
         self._model, self._widths = _Model(self, list(columns)), list(columns.values())
+        self._model.lead_in = lead_in
+        self.setTextElideMode(Qt.TextElideMode.ElideRight if lead_in is None else Qt.TextElideMode.ElideLeft)
         self.setModel(self._model)
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QTableView.SelectionMode.SingleSelection)

@@ -26,14 +26,18 @@ class TokenStrip(QAbstractScrollArea):
     chosen = Signal(int)
     hovered = Signal(int)
 
-    def __init__(self, lines: int | None = None, break_lines: bool = False, captions: bool = False) -> None:
+    def __init__(
+        self, lines: int | None = None, break_lines: bool = False, captions: bool = False, arrows_choose: bool = True
+    ) -> None:
         """With `lines`, it is that high; otherwise it takes the room it is given."""
         super().__init__()
         self.setObjectName("bare")
         self.chips: list[Chip] = []
         self.selected: int | None = None
         self._lines, self._break_lines, self._captions = lines, break_lines, captions
+        self._arrows_choose = arrows_choose  # if not, Enter does
         self._boxes: list[QRect] = []
+        self._shades: Sequence[float] | None = None
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.viewport().setCursor(Qt.CursorShape.PointingHandCursor)
         self.viewport().setAutoFillBackground(False)
@@ -41,6 +45,10 @@ class TokenStrip(QAbstractScrollArea):
         offer_pictures(self)
 
     def set_chips(self, chips: Sequence[Chip], selected: int | None = None) -> None:
+        self._shades = None
+        self._lay_out(chips, selected)
+
+    def _lay_out(self, chips: Sequence[Chip], selected: int | None) -> None:
         self.chips, self._boxes = [], []
         self.extend(chips)
         self.select(selected)
@@ -75,9 +83,21 @@ class TokenStrip(QAbstractScrollArea):
             self.verticalScrollBar().setValue(self._boxes[self.selected].top())
         self.viewport().update()
 
+    def set_shades(self, shades: Sequence[float]) -> None:
+        """Shade the same chips anew, without laying them out again."""
+        self._shades = shades
+        self.viewport().update()
+
     def box(self, index: int) -> QRect:
         """Where a chip is in the viewport."""
         return self._boxes[index].translated(0, -self.verticalScrollBar().value())
+
+    def shade(self, index: int) -> float | None:
+        return self.chips[index].shade if self._shades is None else self._shades[index]
+
+    def set_labels(self, labels: Sequence[str]) -> None:
+        if labels != [chip.text for chip in self.chips]:
+            self.set_chips([Chip(text) for text in labels])
 
     def _line_height(self) -> int:
         return QFontMetrics(theme.font(1.05)).height() + theme.px(22 if self._captions else 8)
@@ -99,11 +119,12 @@ class TokenStrip(QAbstractScrollArea):
             font, small = theme.font(1.05), theme.font(0.8)
             for index in self._visible():
                 chip, box = self.chips[index], self.box(index)
-                if chip.shade is None:
+                shade = self.shade(index)
+                if shade is None:
                     painter.setBrush(theme.series(index if chip.color is None else chip.color, TOKEN_OPACITY))
                 else:
-                    color = theme.color("accent") if chip.shade >= 0 else theme.series(1)
-                    painter.setBrush(faded(color, 0.04 + 0.56 * abs(chip.shade)))
+                    color = theme.color("accent") if shade >= 0 else theme.series(1)
+                    painter.setBrush(faded(color, 0.04 + 0.56 * abs(shade)))
                 painter.setPen(QPen(theme.color("accent"), 2) if index == self.selected else Qt.PenStyle.NoPen)
                 painter.drawRoundedRect(box.adjusted(1, 1, -1, -1) if index == self.selected else box, 4, 4)
                 if self._captions:
@@ -117,7 +138,7 @@ class TokenStrip(QAbstractScrollArea):
 
     def viewportEvent(self, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Resize:
-            self.set_chips(self.chips, self.selected)
+            self._lay_out(self.chips, self.selected)
         elif isinstance(event, QHelpEvent) and (index := self._index_at(event.pos())) is not None:
             QToolTip.showText(event.globalPos(), literal(self.chips[index].tooltip or self.chips[index].text))
             return True
@@ -125,7 +146,7 @@ class TokenStrip(QAbstractScrollArea):
 
     def changeEvent(self, event: QEvent) -> None:
         if event.type() == QEvent.Type.StyleChange:
-            self.set_chips(self.chips, self.selected)
+            self._lay_out(self.chips, self.selected)
         super().changeEvent(event)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
@@ -142,6 +163,9 @@ class TokenStrip(QAbstractScrollArea):
         move = {int(Qt.Key.Key_Left): -1, int(Qt.Key.Key_Right): 1}.get(event.key())
         if move and self.chips:
             self.select(max(0, (self.selected or 0) + move))
+            if self._arrows_choose:
+                self.chosen.emit(self.selected)
+        elif event.key() == Qt.Key.Key_Return and self.selected is not None:
             self.chosen.emit(self.selected)
         else:
             super().keyPressEvent(event)

@@ -1,7 +1,7 @@
 """Every head of every layer as a thumbnail."""
 
 import numpy as np
-from PySide6.QtCore import QPointF, QRectF, QSize, Qt, Signal
+from PySide6.QtCore import QPointF, QRectF, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QImage, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
@@ -18,15 +18,23 @@ class HeadGrid(QWidget):
         super().__init__()
         self._levels = np.zeros((0, 1, 1, 1), np.uint8)
         self._colors = heat_colors()
-        self._marked = (0, 0)
+        self._marked, self._pending = (0, 0), False
+        self._fade = QTimer(self, singleShot=True, interval=150)
+        self._fade.timeout.connect(self.update)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         offer_pictures(self)
 
     def set_thumbnails(self, thumbnails: Floats) -> None:
+        self._pending = False
         self._levels = (np.nan_to_num(thumbnails) * 255).astype(np.uint8)
         self.updateGeometry()
         self.update()
+
+    def set_pending(self) -> None:
+        """Fade the thumbnails unless new ones come at once, as those of a long prompt do not."""
+        self._pending = True
+        self._fade.start()
 
     def mark(self, layer: int, head: int) -> None:
         self._marked = layer, head
@@ -52,6 +60,7 @@ class HeadGrid(QWidget):
         layers, heads, side, _ = self._levels.shape
         margin, centre = theme.px(22), Qt.AlignmentFlag.AlignCenter
         with QPainter(self) as painter:
+            painter.setOpacity(0.25 if self._pending and not self._fade.isActive() else 1)
             painter.setFont(theme.font(0.85))
             painter.setPen(theme.color("muted"))
             for layer, head in np.ndindex(layers, heads):

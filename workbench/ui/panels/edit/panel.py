@@ -91,7 +91,7 @@ class EditPanel(ModelPanel):
         self.history.set_rows([(edit.label, edit.layer) for edit in model.edits])
         self.facts.setVisible(model.run_folder is not None)
         self.example.setVisible(model.run_folder is None)
-        if self.result and self.result.model is not model:
+        if self.result and self.result.model.edits != model.edits:
             self._clear(_INVITATION)
         self._enable()
         self.reveal()
@@ -121,7 +121,15 @@ class EditPanel(ModelPanel):
         assert model
         find_subject(prompt, subject)
         self._clear("Working…")
-        self.copy.offer_on(model, "edit", prompt, subject=subject, target=target, out="edited", **asdict(options))
+        self.copy.offer_on(
+            model.with_interventions(()),
+            "edit",
+            prompt,
+            subject=subject,
+            target=target,
+            out="edited",
+            **asdict(options),
+        )
         self.submit(
             "edit",
             lambda: core.edit(model, prompt, subject, target, options),
@@ -153,6 +161,8 @@ class EditPanel(ModelPanel):
             f"{result.layer} took the new answer from {percent(result.before.probability)} to "
             f"{percent(result.after.probability)} in {result.seconds:.1f} s. Perplexity on other text: "
             f"{result.perplexity_before:.2f} before, {result.perplexity_after:.2f} after."
+            + " These figures leave out the interventions."
+            * bool(result.model.interventions)
         )
         moved_on = current and current.source != result.model.source
         (self.state.keep if moved_on else self.state.show)(result.model)

@@ -2,55 +2,65 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from PySide6.QtWidgets import QCheckBox
+from PySide6.QtWidgets import QCheckBox, QLineEdit
 
 from workbench import core
-from workbench.core.inspection.views import Memories, Neuron
-from workbench.ui.panels.base import CopyCommand, ModelPanel
+from workbench.core.inspection.views import Findings, Memories, Neuron
+from workbench.core.model.interventions import Unit
+from workbench.ui.panels.base import AnswerBox, CopyCommand, ModelPanel
+from workbench.ui.panels.memory.neuron_page import NeuronView
 from workbench.ui.state import State
-from workbench.ui.widgets.bars import Bars
-from workbench.ui.widgets.basics import STRETCH, card, heading, hint, row
+from workbench.ui.widgets.basics import STRETCH, button, card, column, hint, label, row, tabs
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.heat_map import HeatMap
+from workbench.ui.widgets.plots import LivePlot
 from workbench.ui.widgets.table import Table
-from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
 
+_COLUMNS = {"Neuron": 84, "Coefficient": 82, "Score": 62, "Promotes": 0}
+_FINDINGS = ("memories active", "top triggers end alike", "value predicts its trigger's next token")
+
 
 class MemoryPanel(ModelPanel):
     title = "Memory"
-    purpose = "See which feed-forward neurons fire on a token, and which words each of them promotes."
+    purpose = "See which feed-forward neurons fire on a token, what triggers them and which words they promote."
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self.view: Memories | None = None
         self._asked: tuple[int, int | None] = (-1, None)
-        self.map = HeatMap("token", "layer", "coefficient × value norm")
-        self.one_layer = QCheckBox("Marked layer only")
+        self._measured: object = None  # the network that the findings are about
+        self.caption, self.copy = label("", "heading", wrap=True), CopyCommand()
+        self.answer, self.one_layer = AnswerBox(state, "Rank by effect on an answer"), QCheckBox("Selected layer only")
         self.one_layer.setToolTip("List only the neurons of the layer that is marked on the map.")
-        self.table = Table({"Neuron": 68, "Coefficient": 84, "× norm": 62, "Promotes": 0})
-        self.caption, self.neuron_name, self.copy = heading(), heading(), CopyCommand()
-        self.over_prompt = TokenStrip(lines=3)
-        self.promotes, self.suppresses = (Bars("{:+.2f}".format, full=None) for _ in range(2))
-        overview = card(row(heading("Strongest neuron"), STRETCH, self.copy), (self.map, 1))
-        detail = card(
-            *(self.neuron_name, hint("Its key, over the prompt"), self.over_prompt),
-            *(
-                hint("Its value promotes (logits)"),
-                (self.promotes, 3),
-                hint("and suppresses"),
-                (self.suppresses, 2),
+        self.table, self.found = Table(_COLUMNS), Table(_COLUMNS)
+        self.map = HeatMap("token", "layer", "strongest coefficient × value norm")
+        self.search, self._search_note = QLineEdit(placeholderText="Which neurons promote a word? Try Paris"), hint()
+        self.search.setToolTip(self.answer.toolTip())
+        self.measure = button(
+            "Measure", "Use the trigger index, building it first if need be.", self._measure, "primary"
+        )
+        self.findings = LivePlot("layer", "share", _FINDINGS, dotted=_FINDINGS)
+        self.tabs = tabs(
+            Firing=column(row((self.answer, 1), self.one_layer), row((self.caption, 1), self.copy), (self.table, 1)),
+            By_layer=self.map,
+            Search=column(self.search, self._search_note, (self.found, 1)),
+            Findings=column(
+                row(label("Geva et al. 2021, on this model", "muted"), STRETCH, self.measure), (self.findings, 1)
             ),
         )
-        fired = card(row(self.caption, STRETCH, self.one_layer), (self.table, 1))
-        self.set_body(Columns((overview, 38), (fired, 41), (detail, 21)))
+        self.neuron = NeuronView(state)
+        self.set_body(Columns((card(self.tabs), 52), (self.neuron, 48)))
         self.map.cell_chosen.connect(lambda layer, token: state.select(layer=layer, token=token, neuron=None))
-        self.table.row_chosen.connect(self._choose)
-        self.over_prompt.chosen.connect(lambda token: state.select(token=token))
-        self.one_layer.toggled.connect(self.invalidate)
-        state.prompt_changed.connect(self.invalidate)
+        for table in (self.table, self.found):
+            table.row_chosen.connect(lambda place, table=table: state.select_unit(table.rows[place][0]))
+        for signal in (self.one_layer.toggled, state.prompt_changed, state.answer_changed):
+            signal.connect(self.invalidate)
+        self.search.textChanged.connect(self._search)
+        self.neuron.failed.connect(self.fail)
+        self.neuron.index_grew.connect(self._follow_selection)
         state.selection_changed.connect(self._follow_selection)
 
     def _wanted(self) -> tuple[int, int | None]:
@@ -58,53 +68,74 @@ class MemoryPanel(ModelPanel):
         return selection.token, selection.layer if self.one_layer.isChecked() else None
 
     def refresh(self, model: Model) -> None:
-        prompt, wanted = self.state.prompt, self._wanted()
-        self.view, self._asked = None, wanted
-        self.look(lambda: core.memories(model, prompt, *wanted), self._show)
-        self.copy.offer_on(model, "inspect", prompt, out="activations.safetensors")
+        prompt, answer, (token, layer) = self.state.prompt, self.state.answer, self._wanted()
+        self.view, self._asked = None, (token, layer)
+        self.state.bridge.cancel(f"{self.title} neuron")
+        self.look(lambda: core.memories(model, prompt, token, layer, answer), self._show)
+        self.copy.offer_on(model, "memories", prompt, token=token, layer=layer, answer=answer or None)
+        self._search()
+        if self._measured is not model.network:
+            self.state.bridge.cancel("findings")
+            self.findings.reset()
 
     def _follow_selection(self) -> None:
-        if self._wanted() != self._asked:
+        if self._wanted() != self._asked or not self.isVisible():
             self.invalidate()
         elif self.view:
-            self._draw_selection(self.view)
-
-    def _choose(self, place: int) -> None:
-        if self.view:
-            neuron = self.view.fired[place]
-            self.state.select(layer=neuron.layer, neuron=neuron.index)
+            self._open_neuron(self.view)
 
     def _show(self, view: Memories) -> None:
         self.view = view
-        layers = [str(layer) for layer in range(len(view.strongest))]
-        self.map.set_matrix(view.strongest, layers, view.labels, view.typical_top)
-        self.caption.setText(f"Firing on “{view.labels[view.token]}”")
-        self.table.set_rows([_cells(neuron, view.token) for neuron in view.fired])
-        self._draw_selection(view)
+        self.map.set_matrix(view.strongest, list(map(str, range(len(view.strongest)))), view.labels, view.typical_top)
+        order = f"effect on the logit of “{view.answer}”" if view.answer else "coefficient × value norm"
+        self.caption.setText(f"On “{view.labels[view.token]}”, by {order}")
+        self.table.set_rows([_cells(neuron, turned=neuron.coefficient < 0) for neuron in view.fired])
+        self._open_neuron(view)
 
-    def _draw_selection(self, view: Memories) -> None:
-        selection = self.state.selection
+    def _open_neuron(self, view: Memories) -> None:
+        selection, model, prompt = self.state.selection, self.state.model, self.state.prompt
+        assert model
+        units = [neuron.unit for neuron in view.fired]
+        unit = (
+            units[0] if selection.neuron is None and units else Unit("neuron", selection.layer, selection.neuron or 0)
+        )
         self.map.mark(selection.layer, view.token)
-        if not view.fired:
-            self.neuron_name.setText("No neuron fires here")
-            self.over_prompt.set_chips([])
-            self.promotes.set_values([])
-            self.suppresses.set_values([])
-            return
-        places = {(neuron.layer, neuron.index): place for place, neuron in enumerate(view.fired)}
-        place = places.get((selection.layer, selection.neuron), 0)  # type: ignore[arg-type]
-        neuron = view.fired[place]
-        self.table.selectRow(place)
-        self.neuron_name.setText(f"Layer {neuron.layer}, neuron {neuron.index}")
-        peak = float(abs(neuron.coefficients).max())
-        pairs = zip(view.labels, neuron.coefficients.tolist(), strict=True)
-        self.over_prompt.set_chips([Chip(text, f"{text}: {c:.3g}", c / peak) for text, c in pairs], view.token)
-        self.promotes.set_values(neuron.promotes)
-        self.suppresses.set_values(neuron.suppresses)
+        self.table.clearSelection()
+        if unit in units:
+            self.table.selectRow(units.index(unit))
+        self.look_aside(
+            "neuron", lambda: core.neuron_page(model, prompt, unit), lambda page: self.neuron.show_page(page, model)
+        )
+
+    def _search(self) -> None:
+        model, prompt, word, token = self.state.model, self.state.prompt, self.search.text(), self.state.selection.token
+
+        def show(result: tuple[str, list[Neuron]]) -> None:
+            self._search_note.setText(f"Values that point towards “{result[0]}”, by cosine" if result[0] else "")
+            self.found.set_rows([_cells(neuron, turned=False) for neuron in result[1]])
+
+        if model and word.strip():
+            self.look_aside("search", lambda: core.promoters(model, prompt, word, token), show)
+        else:
+            self.state.bridge.cancel(f"{self.title} search")
+            show(("", []))
+
+    def _measure(self) -> None:
+        model = self.state.model
+        assert model
+        self._measured = model.network
+        self.submit("findings", lambda: core.findings(model), self._plot_findings)
+
+    def _plot_findings(self, found: Findings) -> None:
+        self.findings.set_curves(found.active.tolist(), found.same_token.tolist(), found.agreement.tolist(), y_end=1)
+        self._follow_selection()  # an index may have been built on the way
+
+    def conceal(self) -> None:
+        self.view = None
+        super().conceal()
 
 
-def _cells(neuron: Neuron, token: int) -> tuple[str, float, float, str]:
-    coefficient = float(neuron.coefficients[token])
-    raised = neuron.promotes if coefficient > 0 else neuron.suppresses  # a negative coefficient turns the value round
-    words = " ".join(text for text, _ in raised[:5])
-    return f"L{neuron.layer}.{neuron.index}", coefficient, coefficient * neuron.value_norm, words
+def _cells(neuron: Neuron, turned: bool) -> tuple[Unit, float, float, str]:
+    """A negative coefficient turns a value round, so that it promotes what it would suppress."""
+    raised = neuron.suppresses if turned else neuron.promotes
+    return neuron.unit, neuron.coefficient, neuron.score, " ".join(text for text, _ in raised[:6])

@@ -59,7 +59,7 @@ class LivePage(Page):
             self.counts[place].setAlignment(Qt.AlignmentFlag.AlignTop)
         self.special = QCheckBox("Special tokens")
         self.special.setToolTip(literal("Read <|endoftext|> and the like as special tokens, not as plain text."))
-        self.detail, self.strip = label(_HOVER_HINT, wrap=True), TokenStrip(lines=2, captions=True)
+        self.detail, self.strip = label(_HOVER_HINT, wrap=True), TokenStrip(lines=2, captions=True, arrows_choose=False)
         self.ids = QLineEdit(maxLength=2**24, placeholderText="Paste ids and press Enter to turn them back into text")
         self.ids.setToolTip("Ids of the tokenizer that the strip shows, with spaces or commas between them.")
         self._examples = tomllib.loads(resource("token_examples.toml").read_text(encoding="utf-8"))

@@ -1,7 +1,7 @@
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtWidgets import QComboBox, QFileDialog, QTabWidget
+from PySide6.QtWidgets import QComboBox, QFileDialog
 
 from workbench.core.storage import data_dir
 from workbench.core.text.tokenizer import Tokenizer
@@ -15,7 +15,7 @@ from workbench.ui.panels.tokens.training import TrainingPage
 from workbench.ui.panels.tokens.vocabulary import VocabularyPage
 from workbench.ui.panels.tokens.why import WhyPage
 from workbench.ui.state import State
-from workbench.ui.widgets.basics import STRETCH, card, choice, heading, hint, settings_card
+from workbench.ui.widgets.basics import STRETCH, card, choice, heading, hint, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
 
 _FILE = "A file…"
@@ -45,8 +45,7 @@ class TokensPanel(Panel):
             VocabularyPage(bench),
             CostPage(bench),
         )
-        self.corpus, self.tabs = CorpusPicker(self.state), QTabWidget()
-        self.tabs.tabBar().setDrawBase(False)
+        self.corpus, self.tabs = CorpusPicker(self.state), tabs()
         for page in (self.live, self.why, self.lesson, self.training, self.vocabulary, self.cost):
             self.tabs.addTab(page, page.title)
         for saved in sorted(data_dir().glob("tokenizers/[!.]*/tokenizer.json")):

@@ -1,0 +1,53 @@
+from functools import partial
+from importlib.util import find_spec
+from statistics import median
+
+import torch
+
+import workbench
+from tests.benchmarks.timing import timed
+from tests.support import shared
+from workbench import inspection, text
+
+
+def against_transformer_lens(_):
+    if not find_spec("transformer_lens"):
+        yield "skipped: needs transformer-lens, which wants an older transformers and so an environment of its own"
+        return
+    from transformer_lens.model_bridge import TransformerBridge
+
+    model, peer = (
+        workbench.load("gpt2", device="cpu"),
+        TransformerBridge.boot_transformers("openai-community/gpt2", device="cpu"),
+    )
+    ids = model.encode(shared("corpora/wikitext2-test.txt").read_text("utf-8")[:9000])
+
+    def ours(count, after=None):
+        model.derived.clear()
+        if after:
+            workbench.inspect(model, model.tokenizer.decode(ids[:after]), last_only=True)
+        return timed(partial(workbench.inspect, model, model.tokenizer.decode(ids[:count]), last_only=True))
+
+    @torch.inference_mode()
+    def theirs(count):
+        return timed(partial(peer.run_with_cache, torch.tensor([ids[:count]])))
+
+    torch.testing.assert_close(
+        ours(16)[1]["logits"].log_softmax(-1), theirs(16)[1][0][0, -1:].log_softmax(-1), atol=1e-3, rtol=0
+    )
+    for count, after in ((16, None), (128, None), (1024, None), (129, 128)):
+        pairs = [(ours(count, after)[0], theirs(count)[0]) for _ in range(3 if count > 500 else 9)]
+        mine, other = map(median, zip(*pairs, strict=True))
+        what = f"a word after {after} tokens" if after else f"{count} tokens"
+        yield f"{what}: {mine * 1000:.0f} ms against {other * 1000:.0f} ms, {other / mine:.1f}×"
+
+
+def index(scratch):
+    corpus = shared("corpora/wikitext2-test.txt")
+    small = workbench.train(corpus, scratch / "run", steps=100, device="cpu").model
+    for model, tokens in ((workbench.load("gpt2", device="cpu"), 8192), (small, 249_856)):
+        ids = torch.tensor(text.encode_corpus(corpus, model.tokenizer).train[:tokens].tolist()).view(-1, 64)
+        model.fingerprint()
+        bare = timed(lambda model=model, ids=ids: [model.logits(rows, logits_at=slice(0)) for rows in ids.split(16)])[0]
+        seconds = timed(partial(inspection.index_triggers, model, corpus, tokens))[0]
+        yield f"{model.name}, {tokens:,} tokens: {seconds:.1f} s, {seconds / bare:.2f}× a bare pass ({bare:.1f} s)"

@@ -1,0 +1,178 @@
+"""Commands that look inside a model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from workbench import core
+from workbench.cli.options import Device, Dtype, Intervene, Json, ModelName, Prompt, running
+from workbench.cli.output import report, table
+from workbench.core.model.interventions import Unit
+from workbench.core.settings import DEFAULT_INDEX_TOKENS
+
+app = typer.Typer()
+
+Token = Annotated[int, typer.Option(help="The position to look at, from 0; negative counts from the end.")]
+Answer = Annotated[str, typer.Option(help='A word, or "exact text" in double quotes. Its first token counts.')]
+IndexCorpus = Annotated[Path | None, typer.Option(help="Index this text, not the run's own or the model's samples.")]
+IndexTokens = Annotated[int, typer.Option(min=2, help="Index at most this many tokens.")]
+
+
+def _neuron_table(neurons: Sequence[Any], score: str) -> str:
+    rows = [(n.unit, n.coefficient, n.score, " ".join(text for text, _ in n.promotes)) for n in neurons]
+    return table(("Neuron", "Coefficient", score, "Its value promotes"), rows)
+
+
+@app.command()
+def attention(
+    model: ModelName,
+    prompt: Prompt,
+    head: Annotated[str, typer.Argument(help="Such as L4.H11.")],
+    token: Token = -1,
+    weighted: Annotated[bool, typer.Option(help="Weight by the norm of what each value writes.")] = False,
+    intervene: Intervene = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """Show where one head looks, and the query-key products behind it."""
+    with running(model, device, dtype, intervene, prompt) as (opened, run):
+        view = run(core.attention(opened, prompt, Unit.parse(head, "head"), weighted))
+        query = run(core.read(opened, prompt)).place(token)
+    rows = [
+        (key, view.labels[key], float(view.product(query, key).sum()), float(view.pattern[query, key]))
+        for key in range(query + 1)
+    ]
+    report(as_json, table(("Key", "Token", "Score", "Attention"), rows), **vars(view))
+
+
+@app.command()
+def heads(
+    model: ModelName,
+    limit: Annotated[int, typer.Option(min=1, help="Print this many of each kind.")] = 8,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """Rank heads as induction, previous-token, duplicate-token and first-token heads."""
+    from workbench.core.inspection.views import ranked_heads
+
+    with running(model, device, dtype) as (opened, run):
+        scores = run(core.head_scores(opened))
+    columns = [[f"{unit} {score:.2f}" for unit, score in ranked_heads(each)[:limit]] for each in scores.values()]
+    report(as_json, table(list(scores), list(zip(*columns, strict=True))), **scores)
+
+
+@app.command()
+def memories(
+    model: ModelName,
+    prompt: Prompt,
+    token: Token = -1,
+    layer: Annotated[int | None, typer.Option(help="Only this layer.")] = None,
+    answer: Answer = "",
+    intervene: Intervene = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """List the neurons that fire on a token, by size or by their effect on an answer."""
+    with running(model, device, dtype, intervene, prompt) as (opened, run):
+        view = run(core.memories(opened, prompt, token, layer, answer))
+    report(as_json, _neuron_table(view.fired, f"Effect on {view.answer}" if view.answer else "× norm"), **vars(view))
+
+
+@app.command()
+def promoters(
+    model: ModelName, word: str, device: Device = "auto", dtype: Dtype = "auto", as_json: Json = False
+) -> None:
+    """List the neurons whose values promote a word."""
+    with running(model, device, dtype) as (opened, run):
+        token, neurons = run(core.promoters(opened, "", word))
+    report(as_json, _neuron_table(neurons, f"Cosine with {token}"), token=token, neurons=neurons)
+
+
+@app.command()
+def neuron(
+    model: ModelName,
+    name: Annotated[str, typer.Argument(metavar="NEURON", help="Such as L4.N200.")],
+    prompt: Annotated[str, typer.Option(help="Also give its coefficients over this text.")] = "",
+    note: Annotated[str | None, typer.Option(help="Keep this note on it.")] = None,
+    corpus: IndexCorpus = None,
+    tokens: IndexTokens = DEFAULT_INDEX_TOKENS,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """Show what triggers a neuron and what it promotes."""
+    unit = Unit.parse(name, "neuron")
+    with running(model, device, dtype) as (opened, run):
+        unit.check(opened.network.config)
+        if note is not None:
+            core.save_note(opened, unit, note)
+        run(core.index_triggers(opened, corpus, tokens))
+        page = run(core.neuron_page(opened, prompt, unit))
+    rows = [(each.coefficient, f"{each.before}[{each.token}]{each.after}") for each in page.triggers]
+    lines = [table(("Coefficient", "Trigger"), rows), *filter(None, [page.note])]
+    lines += [
+        f"{verb}: {' '.join(text for text, _ in tokens)}"
+        for verb, tokens in (("Promotes", page.promotes), ("Suppresses", page.suppresses))
+    ]
+    report(as_json, "\n".join(lines), **vars(page))
+
+
+@app.command()
+def findings(
+    model: ModelName,
+    corpus: IndexCorpus = None,
+    tokens: IndexTokens = DEFAULT_INDEX_TOKENS,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """Measure, by layer, how feed-forward layers behave as key-value memories."""
+    with running(model, device, dtype) as (opened, run):
+        run(core.index_triggers(opened, corpus, tokens))
+        found = run(core.findings(opened))
+    rows = [(layer, *map(float, shares)) for layer, shares in enumerate(zip(*vars(found).values(), strict=True))]
+    report(as_json, table(("Layer", "Active", "Same last token", "Value agrees"), rows), **vars(found))
+
+
+@app.command()
+def lens(
+    model: ModelName,
+    prompt: Prompt,
+    token: Token = -1,
+    answer: Answer = "",
+    intervene: Intervene = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """Show what each layer would predict, and each token's loss."""
+    with running(model, device, dtype, intervene, prompt) as (opened, run):
+        view = run(core.lens(opened, prompt, token, answer))
+        losses = run(core.token_surprise(opened, prompt)).losses
+    cells = zip(view.top, view.answer_probability.tolist(), view.answer_rank, strict=True)
+    rows = [(layer, *top, probability, rank) for layer, (top, probability, rank) in enumerate(cells)]
+    text = table(("Layer", *view.labels, f"P({view.answer})", "Rank"), [*rows, ("Loss", *losses.tolist(), "", "")])
+    report(as_json, text, **vars(view), losses=[None, *losses[1:].tolist()])
+
+
+@app.command()
+def contributions(
+    model: ModelName,
+    prompt: Prompt,
+    token: Token = -1,
+    answer: Answer = "",
+    rival: Answer = "",
+    intervene: Intervene = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """Split a logit, or a difference of two, among heads, layers and neurons."""
+    with running(model, device, dtype, intervene, prompt) as (opened, run):
+        view = run(core.contributions(opened, prompt, token, answer, rival))
+    report(as_json, table(("Part", view.title), [("Total", view.logit), *view.largest]), **vars(view))

@@ -1,0 +1,44 @@
+"""Making interventions, and seeing what they do."""
+
+import math
+import re
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.events import Job
+from workbench.core.inspection.reading import read
+from workbench.core.model.interventions import Intervention, Unit
+from workbench.core.model.model import Model
+
+_SHIFTS = 5
+
+
+def intervene(model: Model, change: str, prompt: str = "", token: int = -1) -> Job[Model]:
+    """The model with one more intervention.
+
+    `L3.N5*0` zeroes a neuron, `L3.H2*1.5` scales a head, and `L3.N5=4` pins a neuron's coefficient.
+    `L3.H2=1` pins a head at that multiple of its own output on this token of the prompt.
+    """
+    try:
+        name, sign, number = re.split("([*=])", change)
+        level = float(number)
+    except ValueError:
+        level = math.nan
+    if not math.isfinite(level):
+        raise WorkbenchError(f"{change!r} is not an intervention. Write L3.N5*0 to scale, or L3.N5=4 to pin.")
+    unit = Unit.parse(name)
+    unit.check(model.network.config)
+    held: tuple[float, ...] | None = None if sign == "*" else (1.0,)
+    if held and unit.kind == "head":
+        free = model.with_interventions([each for each in model.interventions if each.unit != unit])
+        reading = yield from read(free, prompt)
+        held = tuple(reading.at(unit.layer, "attn.z")[unit.index, reading.place(token)].tolist())
+    return model.with_interventions([*model.interventions, Intervention(unit, level, held)])
+
+
+def shifts(model: Model, prompt: str) -> Job[list[tuple[str, float, float]]]:
+    """(token, probability without the interventions, with them) for the likeliest next tokens of either."""
+    before = (yield from read(model.with_interventions(()), prompt)).last_logits.softmax(-1)
+    after = (yield from read(model, prompt)).last_logits.softmax(-1)
+    either = before.maximum(after)[: model.tokenizer.vocab_size]
+    ids = either.topk(min(_SHIFTS, len(either))).indices.tolist()
+    return [(model.tokenizer.label(token), float(before[token]), float(after[token])) for token in ids]

@@ -1,0 +1,57 @@
+"""Ordinary text for a model, made once and shared by the trigger index and editing."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workbench.core.events import Job, Progress
+from workbench.core.model.model import Model
+from workbench.core.model.tensor_files import read_tensors, write_tensors
+from workbench.core.sampling.decoding import decode
+from workbench.core.sampling.options import SampleOptions
+from workbench.core.storage import cache_dir
+from workbench.core.text.token_store import Split
+
+ROW_TOKENS = 64
+_CORPUS_ROWS, _SAMPLED_ROWS = 512, 128
+
+
+def cache_path(model: Model, name: str) -> Path:
+    return cache_dir() / "models" / model.fingerprint() / f"{name}.safetensors"
+
+
+def remembered(model: Model, name: str, compute: Callable[[], Job[Tensor]]) -> Job[Tensor]:
+    """Once for each set of base weights. A run's are quick to make and change often, so they skip the disk."""
+    if name not in model.derived:
+        path = None if model.run_folder else cache_path(model, name)
+        if path and path.is_file():
+            model.derived[name] = read_tensors(path)[name]
+        else:
+            model.derived[name] = yield from compute()
+            if path:
+                write_tensors(path, {name: model.derived[name]})
+    value: Tensor = model.derived[name]
+    return value
+
+
+def reference_text(model: Model) -> Job[Tensor]:
+    """Ids [rows, T] of ordinary text: the run's corpus, or else what the unedited model writes itself."""
+    return remembered(model, "reference-text", lambda: _make_reference_text(model.base))
+
+
+def _make_reference_text(model: Model) -> Job[Tensor]:
+    length = min(ROW_TOKENS, model.network.config.context)
+    if model.run_folder:
+        ids = Split.open(model.run_folder).train
+        starts = np.random.default_rng(0).integers(len(ids) - length, size=_CORPUS_ROWS)
+        return torch.from_numpy(ids[np.add.outer(starts, np.arange(length))].astype(np.int64))
+    start_ids = torch.tensor([model.tokenizer.start_ids] * _SAMPLED_ROWS, dtype=torch.long)
+    options = SampleOptions(max_tokens=length - start_ids.shape[1], seed=0)
+    columns = [start_ids]
+    for drawn, _ in decode(model, model.tensor([model.encode("")] * _SAMPLED_ROWS), options):
+        columns.append(drawn.cpu()[:, None])
+        yield Progress("Sampling the model's own text (once a model)", len(columns), length)
+    return torch.cat(columns, dim=1)
