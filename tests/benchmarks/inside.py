@@ -39,7 +39,7 @@ def against_transformer_lens(_):
         pairs = [(ours(count, after)[0], theirs(count)[0]) for _ in range(3 if count > 500 else 9)]
         mine, other = map(median, zip(*pairs, strict=True))
         what = f"a word after {after} tokens" if after else f"{count} tokens"
-        yield f"{what}: {mine * 1000:.0f} ms against {other * 1000:.0f} ms, {other / mine:.1f}×"
+        yield f"{what}: {mine * 1000:.0f} ms against {other * 1000:.0f} ms, {other / mine:.2f}×"
 
 
 def index(scratch):

@@ -5,6 +5,8 @@ import sys
 import pytest
 from safetensors.torch import load_file
 
+import workbench
+from workbench import inspection
 from workbench.cli.main import main
 from workbench.core.text.facts import read_facts
 
@@ -118,3 +120,24 @@ def test_text_commands(run, corpus, tmp_path):
     assert [len(step["ids"]) for step in replayed["steps"]] == [4, 3, 2, 1]
     assert run("vocabulary", "mine", "--search", " cat")["tokens"][0]["id"] == replayed["ids"][0]
     assert run("cost", "--tokenizer", "char")["tokens"][0] == [40 + 43 + 43]
+
+
+def test_inspection_commands_agree_with_the_api(run, tiny_folder, tiny, corpus):
+    model = inspection.intervene(tiny, "L0.H1*0")
+    seen, common = workbench.inspect(model, "the cat"), (tiny_folder, "the cat", "--intervene", "L0.H1*0")
+    assert run("attention", *common, "L1.H2")["pattern"][-1] == pytest.approx(
+        seen["blocks.1.attn.pattern"][2, -1].tolist(), abs=1e-5
+    )
+    assert run("contributions", *common, "--answer", "x")["logit"] == pytest.approx(
+        seen["logits"][-1, 120].item(), abs=1e-4
+    )
+    assert run("memories", *common)["fired"][0]["unit"] == str(inspection.memories(model, "the cat").fired[0].unit)
+    assert run("sample", *common, "--seed", 1)["ids"] == workbench.sample(model, "the cat", seed=1).ids
+    looked = run("lens", *common)
+    assert (len(looked["top"]), len(looked["losses"]), looked["answer_rank"][-1]) == (2, 7, 1)
+    assert len(run("heads", tiny_folder)["induction"]) == len(run("findings", tiny_folder)["agreement"]) == 2
+    best = run("promoters", tiny_folder, "x")["neurons"][0]["unit"]
+    page = run("neuron", tiny_folder, best, "--corpus", corpus, "--tokens", 480, "--note", "mine")
+    assert (page["indexed_tokens"], page["note"]) == (470, "mine")
+    assert "no token 7" in run("lens", *common, "--token", 7, status=2)
+    assert "does not name a head" in run("attention", *common, "L1.N2", status=2)

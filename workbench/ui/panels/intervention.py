@@ -42,7 +42,7 @@ class InterventionControl(QWidget):
     def set_unit(self, unit: Unit, peak: float = 0.0) -> None:
         """`peak` is a neuron's largest known coefficient, which sets how far it can be pinned."""
         if unit != self._unit:
-            self._unit, self._pin_reach = unit, max(_SCALE_REACH, 5.0 * round(peak))
+            self._unit, self._pin_reach = unit, max(_SCALE_REACH, 10.0 * round(peak))
             self._show_level()
 
     def _step(self) -> float:

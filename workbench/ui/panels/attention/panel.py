@@ -29,7 +29,6 @@ from workbench.ui.widgets.basics import (
 )
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.heat_map import HeatMap
-from workbench.ui.widgets.plots import LivePlot
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import TokenStrip
 
@@ -63,10 +62,12 @@ class AttentionPanel(ModelPanel):
         self.pictures.setCornerWidget(self.weighted)
         self.ranking, self._ranking_caption = Bars(), label("", "heading", wrap=True)
         self.score, self.control = label(wrap=True), InterventionControl(state)
-        self.channels = LivePlot("channel", "value", ["query × key", "query", "key"], legend_at=(-1, 1))
+        self.channels = Bars("{:+.2f}".format, full=None)
         self.details = tabs(
             Looks=column(self._ranking_caption, (self.ranking, 1)),
-            Score=column(self.score, (self.channels, 1), hint("Click a cell of the map for another pair.")),
+            Score=column(
+                self.score, (self.channels, 1), hint("Query × key by channel. Click the map for another pair.")
+            ),
             Change=self.control,
         )
         picture = card(row(self.caption, STRETCH, self.copy), (self.pictures, 1), self.text)
@@ -155,4 +156,7 @@ class AttentionPanel(ModelPanel):
             f"From “{view.labels[query]}” to “{view.labels[key]}”, the products sum to a score of {product.sum():.2f}. "
             f"Its share is {view.pattern[query, key]:.1%}."
         )
-        self.channels.set_curves(product.tolist(), view.queries[query].tolist(), view.keys[key].tolist())
+        factors = [
+            f"#{n}  {q:.2f} × {k:.2f}" for n, (q, k) in enumerate(zip(view.queries[query], view.keys[key], strict=True))
+        ]
+        self.channels.set_values((factors[n], float(product[n])) for n in np.argsort(-np.abs(product)))

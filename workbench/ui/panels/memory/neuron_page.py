@@ -51,7 +51,7 @@ class NeuronView(QFrame):
         self.build = button("Index", "Find every neuron's top triggers in this text.", self._index, "primary")
         self.indexed, self.triggers = (
             hint(_NOT_INDEXED),
-            Table({"Coefficient": 80, "Before": 0, "Token": 86, "After": 90}, lead_in=1),
+            Table({"Coefficient": 80, "Before": 0, "Token": 76, "After": 120}, lead_in=1),
         )
         self.histogram = GroupedBars("coefficient, in half-octave bins", "log₁₀ (1 + tokens)", legend=False)
         self.promotes, self.suppresses = (Bars("{:+.2f}".format, full=None) for _ in range(2))
