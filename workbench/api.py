@@ -11,7 +11,7 @@ from workbench.core.editing.request import Edited, EditOptions
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import drain
 from workbench.core.sampling.options import Sample, SampleOptions
-from workbench.core.training.recipe import Trained, TrainOptions
+from workbench.core.training.recipe import Controls, Trained, TrainOptions
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -34,17 +34,23 @@ def load_tokenizer(name: str | Path) -> Tokenizer:
 
 
 def train(
-    corpus: Corpus | str | Path,
+    corpus: Corpus | str | Path | None,
     out: str | Path,
     *,
     resume: bool = False,
+    recipe: str | Path | None = None,
+    base: Model | None = None,
+    controls: Controls | None = None,
     device: str = "auto",
     dtype: str = "auto",
     on_event: OnEvent = None,
     **options: Any,
 ) -> Trained:
-    """Train a new model on a file, a folder, a Corpus or "facts". `options` are the fields of TrainOptions."""
-    job = core.train(corpus, out, TrainOptions(**options), resume=resume, device=device, dtype=dtype)
+    """Train on a file, a folder, a Corpus or "facts". `options` are the fields of TrainOptions."""
+    chosen = TrainOptions(**options)
+    job = core.train(
+        corpus, out, chosen, resume=resume, recipe=recipe, base=base, controls=controls, device=device, dtype=dtype
+    )
     return drain(job, on_event)
 
 

@@ -9,6 +9,7 @@ from tests.benchmarks import corpus, gpu, inside, models, window
 
 BENCHMARKS = {
     "shakespeare": models.shakespeare,
+    "dial": models.other_corpora,
     "facts": models.facts,
     "first-prediction": models.first_prediction,
     "inspect": inside.against_transformer_lens,
@@ -21,6 +22,7 @@ BENCHMARKS = {
     "keystroke": window.keystroke,
     "vocabulary": window.vocabulary,
     "repaint": window.inspection_repaints,
+    "curve": window.long_curve,
     "gpu": gpu.training_step,
 }
 

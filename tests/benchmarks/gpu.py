@@ -9,6 +9,8 @@ import workbench
 from tests.benchmarks.timing import timed
 from tests.support import edit_scores, worst_kl
 from workbench.core.text.facts import read_facts
+from workbench.core.training.design import Design
+from workbench.core.training.ranks import Ranks
 from workbench.core.training.recipe import Recipe
 from workbench.core.training.trainer import Trainer
 
@@ -17,12 +19,19 @@ def training_step(scratch):
     if not torch.cuda.is_available():
         yield "skipped: there is no NVIDIA GPU"
         return
-    shape = {"layers": 6, "width": 384, "context": 256, "batch": 64, "vocab_size": 65, "steps": 200}
-    rates = {"learning_rate": 0.03, "embedding_share": 2.0, "dropout": 0.2, "weight_decay": 0.2}
-    recipe = Recipe(corpus="random", tokenizer="char", documents=1, seed=0, **shape, **rates)
-    trainer = Trainer(recipe, np.random.default_rng(0).integers(65, size=10**6), torch.device("cuda"), bf16=True)
-    times = [1000 * timed(trainer.step)[0] for _ in range(200)]
-    yield f"{torch.cuda.get_device_name()}: eager step {times[2]:.1f} ms, captured {np.median(times):.1f} ms"
+    yield torch.cuda.get_device_name()
+    device, rates = torch.device("cuda"), {"learning_rate": 0.03, "embedding_share": 2.0, "weight_decay": 0.2}
+    common = {"corpus": "random", "tokenizer": "char", "documents": 1, "seed": 0, "steps": 60, "checkpoint_mb": 1}
+    for vocabulary, context, layers, width, batch, dropout in (
+        (65, 256, 6, 384, 64, 0.2),
+        (50304, 1024, 12, 768, 12, 0),
+    ):
+        model = Design().config(vocabulary, context, layers, width)
+        recipe = Recipe(model=model, context=context, batch=batch, dropout=dropout, optimizer="muon", **common, **rates)
+        trainer = Trainer(recipe, np.random.default_rng(0).integers(vocabulary, size=10**6), Ranks(device), bf16=True)
+        times = [timed(trainer.step)[0] for _ in range(60)]
+        speeds = recipe.step_tokens / times[2], recipe.step_tokens / np.median(times)
+        yield f"width {width}: {speeds[0]:,.0f} tokens/s eager, {speeds[1]:,.0f} captured"
 
     seconds, run = timed(lambda: workbench.train("facts", scratch / "run", device="cuda"))
     yield f"fact world in {seconds:.1f} s, recall {run.recall:.1%}"

@@ -4,9 +4,12 @@ from statistics import median
 import numpy as np
 
 import workbench
+from tests.benchmarks.corpus import write_corpus
 from tests.benchmarks.timing import command, python
 from tests.support import edit_scores, shared
+from workbench import training
 from workbench.core.text.facts import read_facts
+from workbench.core.training.run_folder import RunFolder
 
 PROMPT = "The Eiffel Tower is located in the city of"
 TRANSFORMERS = f"""
@@ -19,14 +22,26 @@ with torch.inference_mode():
 """
 
 
+def dial(corpus, out, seconds, *options):
+    took, run = command("train", corpus, "--out", out, "--seconds", seconds, "--device", "cpu", *options)
+    recipe, trigram = RunFolder(out).recipe(), training.baselines(out).trigram
+    shape = f"{recipe.tokenizer}, {recipe.model.layers}×{recipe.model.width}, {run['steps']} steps"
+    return f"{corpus.name}, {seconds} s ({shape}): loss {run['val_loss']:.3f} (trigram {trigram:.3f}) in {took:.1f} s"
+
+
 def shakespeare(scratch):
-    corpus = shared("corpora/shakespeare.txt")
-    for seed in range(3):
-        options = "--tokenizer", "char", "--steps", 360, "--seed", seed, "--device", "cpu"
-        seconds, run = command("train", corpus, "--out", scratch / str(seed), *options)
-        yield f"360 steps, seed {seed}: validation loss {run['val_loss']:.3f} in {seconds:.1f} s"
-    seconds, run = command("train", corpus, "--out", scratch / "default", "--device", "cpu")
-    yield f"default budget of 60 s: {run['steps']} steps, validation loss {run['val_loss']:.3f} in {seconds:.1f} s"
+    for seed, seconds in enumerate((20, 20, 20, 180)):
+        yield dial(shared("corpora/shakespeare.txt"), scratch / str(seed), seconds, "--seed", seed)
+
+
+def other_corpora(scratch):
+    yield dial(shared("corpora/wikitext2-test.txt"), scratch / "wiki", 40)
+    (scratch / "20kB.txt").write_text(shared("corpora/shakespeare.txt").read_text()[:20_000])
+    yield dial(scratch / "20kB.txt", scratch / "small", 20)
+    large = write_corpus(scratch / "100MB.txt", 10**8)
+    prepared = command("train", large, "--out", scratch / "large", "--plan")[0]
+    yield f"100MB.txt, first plan with a new BPE: {prepared:.0f} s"
+    yield dial(large, scratch / "large", 40)
 
 
 def facts(scratch):

@@ -6,6 +6,7 @@ from statistics import median
 
 import numpy as np
 
+import workbench
 from tests.benchmarks.corpus import paragraphs
 from tests.benchmarks.timing import python, timed
 from tests.support import seed_vocabularies, shared
@@ -55,9 +56,11 @@ def start_up(_):
     yield f"process start to first frame, before torch: {median(times):.2f} s"
 
 
-def during_training(_):
+def during_training(scratch):
     from PySide6.QtCore import Qt, QTimer
 
+    workbench.train("facts", scratch / "warm-up", device="cpu", steps=5)
+    alone = timed(lambda: workbench.train("facts", scratch / "run", device="cpu"))[0]
     for title in ("Train", "Attention", "Memory"):
         with opened() as (app, _):
             ticks, timer = [], QTimer(interval=10, timerType=Qt.TimerType.PreciseTimer)
@@ -71,7 +74,7 @@ def during_training(_):
         gaps = np.diff(ticks) * 1000
         yield (
             f"watching {title}: a 10 ms timer's gaps are {np.percentile(gaps, 99):.0f} ms at p99 and "
-            f"{gaps.max():.0f} ms at worst; the run took {ticks[-1] - ticks[0]:.1f} s"
+            f"{gaps.max():.0f} ms at worst; {alone / (ticks[-1] - ticks[0]):.0%} of the speed without a window"
         )
 
 
@@ -149,3 +152,18 @@ def inspection_repaints(_):
                 times.append((time.perf_counter() - began) * 1000)
                 app.pause(60)
             yield f"another {kind} in another layer at 1,024 tokens: {median(times):.0f} ms, worst {max(times):.0f}"
+
+
+def long_curve(_):
+    from workbench.ui.widgets.curves import Curve
+
+    with opened() as (app, _):
+        plot, x = app.panel("Train").curves.plot, np.arange(10**6)
+        plot.set_curves([Curve("loss", x, np.random.default_rng(0).normal(size=len(x)))])
+
+        def pan(start):
+            plot.setXRange(start, start + 800_000, padding=0)
+            plot.viewport().repaint()
+
+        times = [timed(lambda n=n: pan(n * 4000))[0] for n in range(40)]
+        yield f"a pan over a million points: {1000 * median(times):.0f} ms"

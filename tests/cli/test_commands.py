@@ -141,3 +141,15 @@ def test_inspection_commands_agree_with_the_api(run, tiny_folder, tiny, corpus):
     assert (page["indexed_tokens"], page["note"]) == (470, "mine")
     assert "no token 7" in run("lens", *common, "--token", 7, status=2)
     assert "does not name a head" in run("attention", *common, "L1.N2", status=2)
+
+
+def test_plan_branch_and_compare_runs(run, corpus, tmp_path):
+    small = corpus, "--steps", 12, "--width", 32, "--design", "preset=GPT-2, experts=2"
+    assert run("train", *small, "--out", "a", "--plan")["recipe"]["model"]["experts"] == 2
+    assert not (tmp_path / "a").exists()
+    first = run("train", *small, "--out", "a", "--pin", "the=>cat", "--prompt", "the")
+    assert run("train", "--recipe", "a/recipe.toml", "--out", "b")["val_loss"] == first["val_loss"]
+    assert run("train", "--branch", "a@6", "--out", "c", "--steps", 14)["steps"] == 14
+    assert run("train", corpus, "--from", "a", "--out", "d", "--steps", 2)["val_loss"] < first["val_loss"] + 0.05
+    assert [each["done"] for each in run("runs", "a", "c")["runs"]] == [12, 14]
+    assert "one of learned" in run("train", corpus, "--out", "e", "--design", "positions=up", status=2)

@@ -27,7 +27,7 @@ class Driver:
     def settle(self, *running):
         """Wait until no job is left but these."""
         self.pause(60)
-        self.until(lambda: self.state.bridge.tasks.keys() <= set(running))
+        self.until(lambda: self.state.bridge.tasks.keys() <= {"watch runs", *running})
 
     def click(self, widget, point=None):
         assert widget.isVisible()
@@ -57,6 +57,11 @@ class Driver:
         dialog.setTextValue(str(name))
         dialog.accept()
         self.settle("train")
+
+    @property
+    def steps_done(self):
+        shown = self.window.docks.panels["Train"].watcher.shown
+        return shown.steps_done if shown else 0
 
     @property
     def next_token(self):

@@ -29,7 +29,8 @@ def test_the_first_five_minutes(app, fact_run, tiny_folder):
     assert train.running
     app.panel("Train")
     app.settle()
-    losses = [loss for _, loss in train.plot.points["training"]]
+    app.until(lambda: app.steps_done == 400)
+    losses = train.curves.plot.curves["training"].y
     assert losses[-1] < 1 < 5 < losses[0]
     torch.testing.assert_close(
         app.state.model.network.state_dict(), fact_run.model.network.state_dict(), atol=0, rtol=0
@@ -90,20 +91,20 @@ def test_stop_saves_and_resume_goes_on_while_another_model_is_open(app, corpus, 
     app.state.set_corpus(Corpus.of(corpus))
     train.form.boxes["steps"].setText("100000")
     app.click(train.start)
-    app.until(lambda: len(train.plot.points["training"]) > 3)
+    app.until(lambda: app.steps_done > 3)
     app.click(train.start)
     assert not train.running
     app.open_model(tiny_folder)
-    (checkpoint,) = (tmp_path / "home" / "runs").glob("*/checkpoints/step-*")
+    checkpoint = max((tmp_path / "home" / "runs").glob("*/checkpoints/step-*"))
     stopped_at = int(read_tensors(checkpoint)["optimizer.steps"])
 
-    app.click(train.resume)
-    app.until(lambda: len(train.plot.points["training"]) > stopped_at + 3)
+    app.click(train.steering.pause)
+    app.until(lambda: app.steps_done > stopped_at + 3)
     app.open_model(tiny_folder)
     listed = app.window.header.models.itemText(0)
     app.until(lambda: app.window.header.models.itemText(0) != listed)
     assert app.state.model.name == "tiny-gpt2"
-    steps = [step for step, _ in train.plot.points["training"]]
+    steps = train.curves.plot.curves["training"].x.tolist()
     assert steps == list(range(1, len(steps) + 1))
 
 

@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import inspection_commands, model_commands, text_commands
+from workbench.cli import inspection_commands, model_commands, text_commands, training_commands
 from workbench.cli.options import Device, Dtype
 from workbench.cli.output import note
 from workbench.core.errors import explain
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(training_commands.app)
 app.add_typer(model_commands.app)
 app.add_typer(inspection_commands.app)
 app.add_typer(text_commands.app)

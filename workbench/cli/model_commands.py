@@ -1,4 +1,4 @@
-"""Commands that train or run a model."""
+"""Commands that run, edit or export a model."""
 
 from dataclasses import asdict
 from enum import StrEnum
@@ -9,20 +9,13 @@ import typer
 
 from workbench import api, core
 from workbench.cli.options import (
-    Clean,
-    Column,
     Device,
     Dtype,
-    Encoding,
-    Exclude,
-    Filters,
     Intervene,
     Json,
     ModelName,
     NewFolder,
     Prompt,
-    Sources,
-    corpus_from,
     from_setting,
     running,
 )
@@ -31,50 +24,12 @@ from workbench.core.editing.request import EditOptions, find_subject
 from workbench.core.errors import WorkbenchError
 from workbench.core.sampling.options import SampleOptions
 from workbench.core.storage import require_unused
-from workbench.core.text.fact_world import FACT_WORLD
-from workbench.core.training.recipe import TrainOptions
 
 app = typer.Typer()
 
 
 class ExportFormat(StrEnum):
     transformers = "transformers"
-
-
-@app.command()
-def train(
-    sources: Sources,
-    out: NewFolder,
-    tokenizer: Annotated[str | None, typer.Option(help="char, bytes, bpe, a tokenizer.json or a MODEL.")] = None,
-    seconds: float | None = from_setting(TrainOptions, "seconds"),
-    steps: int | None = from_setting(TrainOptions, "steps"),
-    seed: int | None = from_setting(TrainOptions, "seed"),
-    resume: Annotated[bool, typer.Option(help="Go on from the last checkpoint in --out.")] = False,
-    layers: int | None = from_setting(TrainOptions, "layers"),
-    width: int | None = from_setting(TrainOptions, "width"),
-    context: int | None = from_setting(TrainOptions, "context"),
-    batch: int | None = from_setting(TrainOptions, "batch"),
-    learning_rate: float | None = from_setting(TrainOptions, "learning_rate"),
-    dropout: float | None = from_setting(TrainOptions, "dropout"),
-    weight_decay: float | None = from_setting(TrainOptions, "weight_decay"),
-    exclude: Exclude = None,
-    encoding: Encoding = None,
-    column: Column = None,
-    clean: Clean = False,
-    filters: Filters = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    as_json: Json = False,
-) -> None:
-    """Train a new model. The CORPUS named facts is the built-in fact world."""
-    options = {name: value for name, value in locals().items() if name in asdict(TrainOptions())}
-    corpus = FACT_WORLD if sources == [FACT_WORLD] else corpus_from(sources, exclude, encoding, column, clean, filters)
-    with watching() as on_event:
-        run = api.train(corpus, out, resume=resume, device=device, dtype=dtype, on_event=on_event, **options)
-    recall = "" if run.recall is None else f", {run.recall:.1%} of facts recalled"
-    text = f"{run.steps:,} steps, validation loss {run.val_loss:.4f}{recall}. Saved in {run.folder}"
-    values = {"steps": run.steps, "val_loss": run.val_loss, "context": run.context, "recall": run.recall}
-    report(as_json, text, **values, path=str(run.folder))
 
 
 @app.command()

@@ -11,7 +11,7 @@ from workbench import core
 from workbench.cli.output import watching
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, T, drain
-from workbench.core.settings import described
+from workbench.core.settings import described, parsed
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
@@ -74,6 +74,14 @@ def from_setting(owner: type, name: str) -> Any:
     return typer.Option(getattr(owner, name), help=described(owner)[name].help)
 
 
+def named_values(owner: type[T], pairs: str | None) -> T:
+    """Settings from NAME=VALUE,NAME=VALUE."""
+    texts = dict(each.replace(" ", "").lower().partition("=")[::2] for each in pairs.split(",")) if pairs else {}
+    if unknown := texts.keys() - described(owner).keys():
+        raise WorkbenchError(f"There is no setting {min(unknown)!r}. Use {', '.join(described(owner))}.")
+    return owner(**parsed(owner, texts))
+
+
 def corpus_from(
     sources: list[str],
     exclude: list[str] | None,
@@ -90,10 +98,5 @@ def corpus_from(
             return Corpus.of(word).sources[0]
         return CorpusSource(Path(path), float(weight))
 
-    try:
-        pairs = (each.split("=") for each in filters.split(",")) if filters else ()
-        limits: dict[str, Any] = {name.strip(): float(value) for name, value in pairs}
-        cleaning = Cleaning(**limits) if clean or filters else None
-    except (ValueError, TypeError) as error:
-        raise WorkbenchError(f"--filters takes NAME=NUMBER pairs of {', '.join(described(Cleaning))}.") from error
+    cleaning = named_values(Cleaning, filters) if clean or filters else None
     return Corpus(tuple(map(source, sources)), tuple(exclude or ()), encoding, column, cleaning)

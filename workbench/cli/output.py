@@ -10,7 +10,7 @@ from typing import Any
 
 from workbench.core.events import Notice, Progress
 from workbench.core.model.interventions import Unit
-from workbench.core.training.recipe import Metrics, Started
+from workbench.core.training.recipe import Metrics, Plan
 
 _QUIET_SECONDS = 0.5  # shorter jobs show no bar
 
@@ -56,7 +56,7 @@ class _Bar:
 
 
 @contextmanager
-def watching() -> Iterator[Callable[[object], None]]:
+def watching(quiet: bool = False) -> Iterator[Callable[[object], None]]:
     """An event handler that shows progress. Ctrl+C takes effect at the next event, where a job can save."""
     began, interrupted = time.monotonic(), False
     bar: _Bar | None = None
@@ -70,16 +70,18 @@ def watching() -> Iterator[Callable[[object], None]]:
         nonlocal bar
         if interrupted:
             raise KeyboardInterrupt
+        if quiet:
+            return
         if isinstance(event, Notice):
             note(event.text)
-        elif isinstance(event, Started):
-            recipe = event.recipe
-            note(
-                f"{recipe.model_config.parameters:,} parameters, {recipe.steps:,} steps of "
-                f"{recipe.step_tokens:,} tokens, on {event.placement}"
-            )
+        elif isinstance(event, Plan):
+            note(event.summary)
         elif isinstance(event, Metrics) and event.val_loss is not None:
             note(f"step {event.step}: loss {event.loss:.3f}, validation about {event.val_loss:.3f}")
+            for pin, probability in (event.answers or {}).items():
+                note(f"  {pin}: {probability:.1%}")
+            for prompt, stretches in (event.samples or {}).items():
+                note(f"  {prompt + ''.join(f'«{text}»' if copied else text for text, copied in stretches)!r}")
         elif isinstance(event, Progress) and sys.stderr.isatty() and time.monotonic() > began + _QUIET_SECONDS:
             bar = bar or _Bar(stack)
             bar.show(event)

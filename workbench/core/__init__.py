@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from workbench.core.editing.rank_one import edit as edit
+    from workbench.core.evaluation.ngram import run_baselines as run_baselines
     from workbench.core.evaluation.recall import check_answers as check_answers
     from workbench.core.evaluation.recall import recall_facts as recall_facts
     from workbench.core.inspection.attention import attention as attention
@@ -31,11 +32,16 @@ if TYPE_CHECKING:
     from workbench.core.text.catalog import open_tokenizer as open_tokenizer
     from workbench.core.text.token_store import encode_corpus as encode_corpus
     from workbench.core.text.tokenizer_training import train_tokenizer as train_tokenizer
-    from workbench.core.training.loop import train as train
+    from workbench.core.training.runs import branch as branch
+    from workbench.core.training.runs import open_checkpoint as open_checkpoint
+    from workbench.core.training.runs import plan_run as plan_run
+    from workbench.core.training.runs import train as train
+    from workbench.core.training.scaling import scaling_law as scaling_law
 
 _MODULES = {
     "attention": "inspection.attention",
     "attention_thumbnails": "inspection.attention",
+    "branch": "training.runs",
     "check_answers": "evaluation.recall",
     "choose_device": "model.devices",
     "contributions": "inspection.contributions",
@@ -50,17 +56,21 @@ _MODULES = {
     "lens": "inspection.lens",
     "memories": "inspection.memories",
     "neuron_page": "inspection.memories",
+    "open_checkpoint": "training.runs",
     "open_model": "model.folder",
     "open_tokenizer": "text.catalog",
+    "plan_run": "training.runs",
     "predict": "inspection.reading",
     "promoters": "inspection.memories",
     "read": "inspection.reading",
     "recall_facts": "evaluation.recall",
+    "run_baselines": "evaluation.ngram",
     "sample": "sampling.decoding",
     "save_note": "model.notes",
+    "scaling_law": "training.scaling",
     "shifts": "inspection.intervening",
     "token_surprise": "inspection.lens",
-    "train": "training.loop",
+    "train": "training.runs",
     "train_tokenizer": "text.tokenizer_training",
 }
 

@@ -7,8 +7,10 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Job = Generator[object, None, T]
 
@@ -42,14 +44,27 @@ def drain(job: Job[T], on_event: Callable[[object], None] | None = None) -> T:
                 event = next(job)
             except StopIteration as stop:
                 return stop.value
-            if on_event:
+            if on_event and event is not None:
                 on_event(event)
             if isinstance(event, Waiting):
                 time.sleep(WAIT_SECONDS)
 
 
-def relabel(job: Job[T], label: str) -> Job[T]:
-    """Run a job as a stage of another: its progress takes this label, its other events are dropped."""
+def blocking(job: Callable[P, Job[T]]) -> Callable[P, T]:
+    """A job as a plain function."""
+
+    @wraps(job)
+    def run(*arguments: P.args, **options: P.kwargs) -> T:
+        return drain(job(*arguments, **options))
+
+    return run
+
+
+def relabel(job: Job[T], label: str | None) -> Job[T]:
+    """Run a job as a stage of another: its progress takes this label, its other events are dropped.
+
+    With no label, it yields None: a point to pause or cancel, with nothing to report.
+    """
     with closing(job):
         while True:
             try:
@@ -57,4 +72,4 @@ def relabel(job: Job[T], label: str) -> Job[T]:
             except StopIteration as stop:
                 return stop.value
             if isinstance(event, Progress):
-                yield type(event)(label, event.done, event.total)
+                yield label and type(event)(label, event.done, event.total)

@@ -129,5 +129,5 @@ class Worker:
             if time.monotonic() - ticket.reported_at < PROGRESS_SECONDS:
                 return
             ticket.reported_at = time.monotonic()
-        if not ticket.cancelled:
+        if event is not None and not ticket.cancelled:
             self._deliver(ticket, event)

@@ -1,7 +1,7 @@
 """Dataclass fields that carry their own label, help and range, for forms, options and validation."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from workbench.core.errors import WorkbenchError
 
@@ -15,6 +15,7 @@ class Setting:
     help: str
     low: float
     high: float
+    choices: tuple[str, ...] = ()
 
 
 def setting(default: Any, label: str, help: str, low: float, high: float) -> Any:
@@ -22,8 +23,26 @@ def setting(default: Any, label: str, help: str, low: float, high: float) -> Any
     return field(default=default, metadata={"setting": Setting(label, help, low, high)})
 
 
+def one_of(default: Any, label: str, help: str, *choices: str) -> Any:
+    return field(default=default, metadata={"setting": Setting(label, help, 0, 0, choices)})
+
+
 def described(settings: Any) -> dict[str, Setting]:
     return {each.name: each.metadata["setting"] for each in fields(settings) if "setting" in each.metadata}
+
+
+def parsed(owner: type, texts: dict[str, str]) -> dict[str, Any]:
+    """Settings as they were typed, each turned into its field's type. Empty ones are left out."""
+    values, kinds = {}, get_type_hints(owner)
+    for name, about in described(owner).items():
+        if text := texts.get(name, "").strip():
+            kind: Any = str if about.choices else int if int in (kinds[name], *get_args(kinds[name])) else float
+            try:
+                values[name] = kind(text)
+            except ValueError as error:
+                wanted = "a whole number" if kind is int else "a number such as 0.5"
+                raise WorkbenchError(f"{about.label} must be {wanted}, not {text!r}.") from error
+    return values
 
 
 class Checked:
@@ -32,5 +51,7 @@ class Checked:
     def __post_init__(self) -> None:
         for name, about in described(self).items():
             value = getattr(self, name)
-            if value is not None and not about.low <= value <= about.high:
+            if about.choices and value is not None and value not in about.choices:
+                raise WorkbenchError(f"{about.label} must be one of {', '.join(about.choices)}, not {value!r}.")
+            if not about.choices and value is not None and not about.low <= value <= about.high:
                 raise WorkbenchError(f"{about.label} must be between {about.low:,} and {about.high:,}, not {value}.")

@@ -15,6 +15,7 @@ import platformdirs
 from workbench.core.errors import WorkbenchError
 
 FORMAT_VERSION = 1
+RECIPE = "recipe.toml"  # the file that makes a folder a run
 _APP = "lm-workbench"
 
 

@@ -110,8 +110,11 @@ class State(QObject):
         self.opening.emit()
         self.bridge.submit("open", lambda: core.open_model(name, device, dtype), self.show, self.failed.emit)
 
+    def remember(self, source: str) -> None:
+        self.recent = [source, *(name for name in self.recent if name != source)][:_RECENT]
+
     def show(self, model: Model) -> None:
-        self.recent = [model.source, *(name for name in self.recent if name != model.source)][:_RECENT]
+        self.remember(model.source)
         self._switch(self.keep(model))
 
     def keep(self, model: Model) -> Model:

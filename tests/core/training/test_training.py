@@ -1,30 +1,36 @@
 import errno
 import json
+import os
+import socket
 import subprocess
 import sys
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 import workbench
-from tests.support import shared
-from workbench import WorkbenchError, core
-from workbench.core.events import drain
+from tests.support import load_reference, shared
+from workbench import WorkbenchError, core, training
+from workbench.core.evaluation.ngram import trigram_loss
+from workbench.core.events import Waiting, drain
 from workbench.core.model import tensor_files
 from workbench.core.model.transformer import Transformer
+from workbench.core.training import scaling
+from workbench.core.training.history import differences
 from workbench.core.training.optimizer import Optimizer, orthogonalize
-from workbench.core.training.recipe import Metrics, Snapshot, TrainOptions
+from workbench.core.training.ranks import Ranks
+from workbench.core.training.recipe import Controls, Metrics, Snapshot, TrainOptions
 from workbench.core.training.run_folder import RunFolder
-from workbench.core.training.trainer import Trainer, initial_weights
+from workbench.core.training.trainer import Trainer, batch_at, initial_weights
 
 SMALL = {"steps": 20, "layers": 1, "width": 32, "context": 16, "batch": 4, "dropout": 0.1}
 
 
 def last_state(folder):
-    (path,) = (folder / "checkpoints").glob("step-*")
-    return tensor_files.read_tensors(path)
+    return tensor_files.read_tensors(max((folder / "checkpoints").glob("step-*")))
 
 
 def assert_same_run(one, other):
@@ -79,12 +85,22 @@ def test_a_cancelled_run_opens_and_resumes_to_the_same_weights(corpus, tmp_path,
     assert_same_run(straight, tmp_path / "run")
 
 
-def test_a_killed_run_resumes_to_the_same_weights(corpus, tmp_path, straight):
+def test_a_run_killed_halfway_through_a_checkpoint_resumes_to_the_same_weights(corpus, tmp_path, straight):
     script = f"""
-import os, sys, workbench
-workbench.train(*sys.argv[1:], device="cpu", on_event=lambda e: getattr(e, "step", 0) == 10 and os._exit(9), **{SMALL})
+import psutil, sys, workbench
+from workbench.core.model import tensor_files
+save = tensor_files.save_file
+def die_halfway(tensors, path, metadata):
+    save(tensors, path, metadata)
+    if "step-000010" in path.name:
+        path.write_bytes(path.read_bytes()[:999])
+        psutil.Process().kill()
+tensor_files.save_file = die_halfway
+workbench.train(*sys.argv[1:], device="cpu", **{SMALL})
 """
-    assert subprocess.run([sys.executable, "-c", script, corpus, tmp_path / "run"]).returncode == 9
+    assert subprocess.run([sys.executable, "-c", script, corpus, tmp_path / "run"]).returncode
+    assert RunFolder(tmp_path / "run").checkpoints() == [2, 4, 6, 8]
+    workbench.load(tmp_path / "run")
     workbench.train(corpus, tmp_path / "run", resume=True, device="cpu")
     assert_same_run(straight, tmp_path / "run")
 
@@ -99,7 +115,16 @@ def test_looking_at_a_run_does_not_change_it_nor_it_the_callers_random_state(cor
         torch.set_grad_enabled(False)
 
     with torch.enable_grad():
-        drain(core.train(corpus, tmp_path / "run", TrainOptions(**SMALL), device="cpu", snapshots=True), meddle)
+        drain(
+            core.train(
+                corpus,
+                tmp_path / "run",
+                TrainOptions(**SMALL),
+                device="cpu",
+                controls=Controls(snapshots=True, prompts=("the", "é")),
+            ),
+            meddle,
+        )
     assert_same_run(straight, tmp_path / "run")
     state = torch.get_rng_state()
     workbench.train(corpus, tmp_path / "again", **SMALL)
@@ -155,7 +180,7 @@ def test_a_run_too_big_for_memory_is_refused_before_it_starts(corpus, tmp_path):
 def test_a_time_budget_becomes_a_recipe_that_repeats_by_steps(corpus, tmp_path):
     timed = workbench.train(corpus, tmp_path / "timed", seconds=1, device="cpu").folder
     recipe = RunFolder(timed).recipe()
-    same = {name: getattr(recipe, name) for name in (*SMALL, "weight_decay")}
+    same = {name: recipe.flat[name] for name in (*SMALL, "weight_decay")}
     assert_same_run(timed, workbench.train(corpus, tmp_path / "again", device="cpu", **same).folder)
 
 
@@ -167,26 +192,161 @@ def test_orthogonalize_keeps_singular_vectors_and_levels_their_values():
         torch.testing.assert_close(middle, torch.eye(16).expand(2, -1, -1), atol=0.35, rtol=0)
 
 
-def test_the_adam_half_matches_torch(tiny):
-    config, generator = tiny.network.config, torch.Generator().manual_seed(0)
+def test_adamw_matches_torch(straight):
+    recipe = replace(RunFolder(straight).recipe(), optimizer="adamw", weight_decay=0.5)
+    config, generator = recipe.model, torch.Generator().manual_seed(0)
     network = Transformer.with_weights(config, initial_weights(config, 0)).requires_grad_()
-    twin = network.token_table.detach().clone().requires_grad_()
-    ours, theirs = Optimizer(network, 0.02, 0.5, 0.0), torch.optim.Adam([twin], 0.01, (0.85, 0.95), 1e-10)
-    ours.rate_scale.fill_(1)
+    weight = network.blocks[0].mlp.up.weight
+    twin = weight.detach().clone().requires_grad_()
+    ours, theirs = Optimizer(network, recipe), torch.optim.AdamW([twin], 0.01, (0.85, 0.95), 1e-10, 0.5)
+    ours.rate.fill_(0.01)
     for _ in range(4):
         for parameter in network.parameters():
             parameter.grad = torch.randn(parameter.shape, generator=generator)
-        twin.grad = network.token_table.grad.clone()
+        twin.grad = weight.grad.clone()
         ours.step()
         theirs.step()
-    torch.testing.assert_close(network.token_table, twin)
+    torch.testing.assert_close(weight, twin)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 def test_the_captured_step_follows_the_cpu(straight):
     recipe, ids = replace(RunFolder(straight).recipe(), dropout=0.0), RunFolder(straight).split().train
     cpu, gpu = (
-        Trainer(recipe, ids, torch.device("cpu"), False),
-        Trainer(recipe, ids, torch.device("cuda"), True),
+        Trainer(recipe, ids, Ranks(torch.device("cpu")), False),
+        Trainer(recipe, ids, Ranks(torch.device("cuda")), True),
     )
-    assert [gpu.step() for _ in range(20)] == pytest.approx([cpu.step() for _ in range(20)], abs=0.1)
+    assert [gpu.step()[0] for _ in range(20)] == pytest.approx([cpu.step()[0] for _ in range(20)], abs=0.1)
+
+
+def test_a_recipe_repeats_its_run_with_the_changes_made_on_the_way(corpus, tmp_path, straight):
+    controls = Controls()
+
+    def steer(event):
+        if isinstance(event, Metrics) and event.step == 7:
+            controls.learning_rate, controls.steps, controls.paused = 0.004, 26, True
+        controls.paused &= not isinstance(event, Waiting)
+
+    run = workbench.train(corpus, tmp_path / "run", controls=controls, on_event=steer, device="cpu", **SMALL)
+    history = training.read_history(run.folder)
+    assert (run.steps, *history.columns["learning_rate"][6:8]) == (26, 0.03, 0.004)
+    assert_same_run(
+        run.folder, workbench.train(None, tmp_path / "a", recipe=run.folder / "recipe.toml", device="cpu").folder
+    )
+    (tmp_path / "alone.toml").write_bytes((run.folder / "recipe.toml").read_bytes())
+    assert_same_run(
+        run.folder, workbench.train(None, tmp_path / "b", recipe=tmp_path / "alone.toml", device="cpu").folder
+    )
+    assert [row[0] for row in differences([history.recipe, RunFolder(straight).recipe()])] == ["steps", "changes"]
+
+
+def test_a_branch_goes_on_as_its_parent_did_and_a_checkpoint_opens(straight, tmp_path):
+    training.branch(straight, 10, tmp_path / "branch")
+    assert torch.equal(
+        training.open_checkpoint(straight, 10, "cpu").network.head, last_state(tmp_path / "branch")["head"]
+    )
+    assert_same_run(straight, workbench.train(None, tmp_path / "branch", resume=True, device="cpu").folder)
+    with pytest.raises(WorkbenchError, match="no checkpoint at step 11"):
+        training.branch(straight, 11, tmp_path / "other")
+
+
+def test_checkpoints_stay_within_their_budget_and_spread_out(corpus, tmp_path):
+    run = RunFolder(
+        workbench.train(corpus, tmp_path / "run", **{**SMALL, "width": 64, "steps": 24}, checkpoint_mb=2).folder
+    )
+    assert sum(path.stat().st_size for path in run.path.glob("checkpoints/*")) <= 2e6
+    assert run.checkpoints()[-1] == 24
+    assert max(np.diff([0, *run.checkpoints()])) <= 10
+
+
+def test_two_processes_cannot_train_one_run(straight):
+    with RunFolder(straight).writing(), pytest.raises(WorkbenchError, match="another process"):
+        workbench.train(None, straight, resume=True, steps=30)
+
+
+def test_overfitting_is_pointed_out_the_best_step_opens_and_copies_are_marked(tmp_path):
+    path = tmp_path / "small.txt"
+    path.write_text(content := shared("corpora/shakespeare.txt").read_text()[:1500])
+    controls = Controls(prompts=("First",), pins=(("Before we", "proceed"),))
+    run = workbench.train(path, tmp_path / "run", steps=150, dropout=0, controls=controls, device="cpu")
+    history = training.read_history(run.folder)
+    assert f"since step {history.best.step}" in history.overfitting
+    assert torch.equal(
+        run.model.network.head, training.open_checkpoint(run.folder, history.best.step, "cpu").network.head
+    )
+    first, last = history.validated[0], history.validated[-1]
+    assert first.answers["Before we → proceed"] < 0.01 < 0.5 < last.answers["Before we → proceed"]
+    assert not any(copied for _, copied in first.samples["First"])
+    assert any(copied and text[:24] in content for text, copied in last.samples["First"])
+
+
+def test_a_run_goes_on_from_a_hub_family_model(tiny, tiny_folder, corpus, tmp_path):
+    assert "go on from a trained model" in training.plan(corpus, TrainOptions(steps=5)).summary
+    before = tiny.fingerprint()
+    run = workbench.train(corpus, tmp_path / "run", base=tiny, steps=30, device="cpu")
+    first_batch = batch_at(RunFolder(run.folder).split().train, RunFolder(run.folder).recipe(), 0)
+    expected = load_reference(tiny_folder)(first_batch[:, :-1]).logits
+    loss = training.read_history(run.folder).columns["loss"][0]
+    assert loss == pytest.approx(
+        torch.nn.functional.cross_entropy(expected.transpose(1, 2), first_batch[:, 1:]).item(), rel=1e-4
+    )
+    assert run.val_loss < loss - 1
+    tiny.derived.clear()
+    assert tiny.fingerprint() == before
+    assert load_reference(workbench.export(run.model, tmp_path / "out")).config.model_type == "gpt2"
+
+
+@pytest.mark.parametrize("strategy", [[], ["--shard"]])
+def test_two_ranks_train_as_one_process_does(corpus, tmp_path, strategy):
+    settings = {**SMALL, "dropout": 0, "steps": 8}
+    alone = workbench.train(corpus, tmp_path / "alone", device="cpu", **settings)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    command = ["-m", "workbench", "train", corpus, "--out", tmp_path / "two", "--device", "cpu", "--json", *strategy]
+    loopback = next(
+        name for name, found in psutil.net_if_addrs().items() if any(each.address == "127.0.0.1" for each in found)
+    )
+    flags = [f"--{name}={value}" for name, value in settings.items()]
+    done = subprocess.run(
+        [*launch, *command, *flags],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": loopback},
+        timeout=200,
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["val_loss"] == pytest.approx(alone.val_loss, abs=1e-3)
+    torch.testing.assert_close(last_state(tmp_path / "two"), last_state(alone.folder), atol=2e-3, rtol=0)
+
+
+def test_the_trigram_baseline_equals_a_plain_count():
+    rng = np.random.default_rng(0)
+    train, test = rng.integers(5, size=80), rng.integers(6, size=40)
+    losses = []
+    for at, token in enumerate(test):
+        probability = 1 / 6
+        for order in range(min(at, 2) + 1):
+            after = [
+                train[n + order] for n in range(80 - order) if list(train[n : n + order]) == list(test[at - order : at])
+            ]
+            if after:
+                probability = (after.count(token) + len(set(after)) * probability) / (len(after) + len(set(after)))
+        losses.append(-np.log(probability))
+    assert trigram_loss(train, test, 6) == pytest.approx(np.mean(losses))
+
+
+def test_a_scaling_fit_recovers_a_known_law_and_a_sweep_reports_its_miss(corpus):
+    law = scaling.Law(1.2, 9.0, 0.3, 40.0, 0.4)
+    points = [scaling.Point(n, d, law.loss(n, d)) for n in (2e4, 1e5, 3e5) for d in (5e4, 1e5, 2e5)]
+    assert scaling.fit(points).loss(1e6, 1e6) == pytest.approx(law.loss(1e6, 1e6), abs=1e-3)
+    result = training.scaling_law(corpus, TrainOptions(steps=3, context=16, batch=4, layers=1))
+    assert result.predicted == scaling.fit(result.points[:9]).loss(result.points[9].parameters, result.points[9].tokens)
+    assert result.actual < result.points[0].loss

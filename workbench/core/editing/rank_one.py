@@ -32,6 +32,7 @@ def edit(model: Model, prompt: str, subject: str, target: str, options: EditOpti
     started, prompt, target = time.perf_counter(), prompt.rstrip(), target.strip()
     interventions, model = model.interventions, model.with_interventions(())  # an edit is about the weights
     subject_start, subject_end = find_subject(prompt, subject)
+    model.network.config.require_additive_residual("A rank-one edit")
     if not target:
         raise WorkbenchError("Give the new answer.")
     answer_ids(model, prompt, target)  # refuse what cannot be encoded before the slow part

@@ -19,12 +19,12 @@ def token_losses(logits: Tensor, targets: Tensor) -> Tensor:
 def mean_loss(model: Model, ids: Stored, at_most: int | None = None) -> Job[float]:
     """Nats a token, in windows of one context laid end to end.
 
-    Every token but the first is predicted once, or with `at_most`, about that many in evenly spread windows.
+    Every token but the first is predicted once, or with `at_most`, at most about that many in evenly spread windows.
     """
     context = model.network.config.context
     starts = range(0, len(ids) - 1, context)
     if at_most:
-        starts = starts[:: max(1, len(ids) // at_most)]
+        starts = starts[:: -(-len(ids) // at_most)]
     whole = [start for start in starts if start + context < len(ids)]
     rows = max(1, _BATCH_TOKENS.get(model.network.device.type, _GPU_BATCH_TOKENS) // context)
     batches = [whole[first : first + rows] for first in range(0, len(whole), rows)]

@@ -16,6 +16,7 @@ def contributions(model: Model, prompt: str, token: int = -1, answer: str = "", 
 
     Only the direct path counts, with the final norm's scale held at its actual value.
     """
+    model.network.config.require_additive_residual("Splitting a logit")
     reading, network = (yield from read(model, prompt)), model.network
     token = reading.place(token)
     final = reading.at(reading.layers[-1], "resid_post")[token]

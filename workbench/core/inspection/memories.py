@@ -58,6 +58,7 @@ def memories(model: Model, prompt: str, token: int = -1, layer: int | None = Non
     if wanted is None:
         scores = coefficients.abs() * norms
     else:
+        model.network.config.require_additive_residual("Ranking by effect")
         final = reading.at(reading.layers[-1], "resid_post")[token]
         scores = coefficients * value_effects(model, direction(model, centred_row(model, wanted), final))
     if layer is not None:

@@ -15,7 +15,7 @@ from workbench.core.inspection.views import Prediction
 from workbench.core.model.cache import KVCache
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import write_tensors
-from workbench.core.model.transformer import attention_scores
+from workbench.core.model.transformer import Transformer, attention_scores
 from workbench.core.sampling.decoding import likeliest
 
 MAX_TOKENS = 1024  # patterns grow with the square of this
@@ -32,6 +32,7 @@ class Reading:
     dropped: int
     sites: dict[str, Tensor]  # without the batch axis, so positions are always the axis before the last
     last_logits: Tensor
+    network: Transformer
 
     def at(self, layer: int, site: str) -> Tensor:
         return self.sites[f"blocks.{layer}.{site}"]
@@ -53,12 +54,18 @@ class Reading:
     def patterns(self, layer: int, head: int | None = None) -> Tensor:
         """[heads or 1, T, T]. A block of queries at a time stays in cache, and skips the masked half."""
         q, k = (self.of_head(layer, site, head) for site in ("attn.q", "attn.k"))
+
+        def rows(first: int, end: int) -> Tensor:
+            bias = self.network.score_bias(layer, end - first, end)
+            bias = bias if bias is None or head is None else bias[head]
+            return attention_scores(q[:, first:end], k[:, :end], bias=bias).softmax(-1)
+
         if len(self.ids) <= 2 * _QUERY_BLOCK:
-            return attention_scores(q, k).softmax(-1)
+            return rows(0, len(self.ids))
         patterns = torch.zeros(len(q), len(self.ids), len(self.ids), device=q.device)
         for first in range(0, len(self.ids), _QUERY_BLOCK):
-            end = first + _QUERY_BLOCK
-            patterns[:, first:end, :end] = attention_scores(q[:, first:end], k[:, :end]).softmax(-1)
+            end = min(first + _QUERY_BLOCK, len(self.ids))
+            patterns[:, first:end, :end] = rows(first, end)
         return patterns
 
 
@@ -118,7 +125,7 @@ def _read(model: Model, prompt: str, earlier: Reading | None) -> Job[Reading]:
         yield Progress("Reading the prompt", layer, len(layers))
         residual = network.run(residual, call, layer, layer + 1)
     labels = list(map(model.tokenizer.label, ids))
-    return Reading(ids, labels, len(whole) - len(ids), sites, network.unembed(residual[0, -1]))
+    return Reading(ids, labels, len(whole) - len(ids), sites, network.unembed(residual[0, -1]), network)
 
 
 def predict(model: Model, prompt: str) -> Job[Prediction]:

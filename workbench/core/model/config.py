@@ -28,14 +28,17 @@ class ModelConfig:
     kv_heads: int
     head_width: int
     mlp_width: int
-    positions: Literal["learned", "rotary"] = "rotary"
+    positions: Literal["learned", "sinusoidal", "relative", "rotary", "alibi"] = "rotary"
     rotary_fraction: float = 1.0
     rotary_base: float = 10000.0
     rotary_interleaved: bool = False  # rotate channels (0, 1), (2, 3)... instead of (i, i + half)
     rotary_stretch: RotaryStretch | None = None
     norm: Literal["layer", "rms"] = "rms"
     norm_eps: float = 1e-6
+    post_norm: bool = False  # norm after each addition to the residual, not before each sublayer
     qk_norm: bool = True
+    window: int | None = None  # odd layers read only this many positions
+    experts: int = 1  # the neurons form this many groups, and a router picks two of them (one of two) for a token
     activation: Literal["gelu", "gelu_tanh", "relu", "relu_squared", "silu"] = "relu_squared"
     gated: bool = False
     parallel: bool = False  # attention and feed-forward both read the block's input
@@ -50,10 +53,17 @@ class ModelConfig:
         for each in fields(self):
             if not _is_valid(getattr(self, each.name), each.type):
                 raise WorkbenchError(f"The model's {each.name} cannot be {getattr(self, each.name)!r}.")
+        if self.mlp_width % self.experts:
+            raise WorkbenchError(f"{self.mlp_width} neurons cannot be shared evenly among {self.experts} experts.")
         if self.heads % self.kv_heads:
             raise WorkbenchError(f"{self.heads} heads cannot share {self.kv_heads} key/value heads evenly.")
         if self.positions == "rotary" and (self.rotary_width % 2 or self.rotary_fraction > 1):
             raise WorkbenchError(f"Rotary positions cannot turn {self.rotary_width} channels of a head.")
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "ModelConfig":
+        stretch = stored.get("rotary_stretch")
+        return cls(**{**stored, "rotary_stretch": RotaryStretch(**stretch) if stretch else None})
 
     @property
     def rotary_width(self) -> int:
@@ -64,15 +74,29 @@ class ModelConfig:
         return [count * self.head_width for count in (self.heads, self.kv_heads, self.kv_heads)]
 
     @property
-    def block_parameters(self) -> int:
-        """Matrix entries in all blocks. Norms and biases, well under 1%, are left out."""
-        attention = sum(self.qkv_widths) + self.heads * self.head_width
-        return self.layers * self.width * (attention + self.mlp_width * (3 if self.gated else 2))
+    def parts(self) -> dict[str, int]:
+        """Matrix entries by part. Norms and biases, well under 1%, are left out."""
+        rows = self.vocab_size * (1 if self.tied else 2) + self.context * (self.positions == "learned")
+        columns = {
+            "embeddings": rows,
+            "attention": self.layers * (sum(self.qkv_widths) + self.heads * self.head_width),
+            "feed-forward": self.layers * self.mlp_width * (3 if self.gated else 2),
+        }
+        return {part: count * self.width for part, count in columns.items()}
 
     @property
     def parameters(self) -> int:
-        rows = self.vocab_size * (1 if self.tied else 2) + self.context * (self.positions == "learned")
-        return self.block_parameters + rows * self.width
+        return sum(self.parts.values())
+
+    @property
+    def block_parameters(self) -> int:
+        return self.parameters - self.parts["embeddings"]
+
+    def require_additive_residual(self, purpose: str) -> None:
+        if self.post_norm:
+            raise WorkbenchError(
+                f"{purpose} needs a residual that is a plain sum, and this model norms it after each part."
+            )
 
 
 def _is_valid(value: Any, kind: Any) -> bool:

@@ -20,6 +20,7 @@ from workbench.core.model.tensor_files import read_tensors, write_tensors
 from workbench.core.model.transformer import Transformer
 from workbench.core.storage import (
     FORMAT_VERSION,
+    RECIPE,
     atomic_folder,
     check_version,
     read_json_object,
@@ -28,7 +29,7 @@ from workbench.core.storage import (
 )
 from workbench.core.text.json_tokenizer import load_json_tokenizer
 
-CONFIG, WEIGHTS, RECIPE = "config.json", "model.safetensors", "recipe.toml"
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
 _OWN_TYPE = "lm-workbench"
 
@@ -76,7 +77,7 @@ def _read_config(stored: dict[str, Any], path: Path) -> tuple[Family | None, Mod
         if stored.get("model_type") != _OWN_TYPE:
             return read_hub_config(stored)
         check_version(stored, path)
-        return None, ModelConfig(**stored["design"])
+        return None, ModelConfig.from_dict(stored["design"])
     except (KeyError, TypeError, ValueError) as error:
         raise WorkbenchError(f"{path} is damaged: {error}.") from error
 

@@ -26,8 +26,9 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.model.activation_functions import ACTIVATIONS
 from workbench.core.model.cache import KVCache
 from workbench.core.model.config import ModelConfig
+from workbench.core.model.experts import route
 from workbench.core.model.interventions import Intervention
-from workbench.core.model.rotary import rotary_turns, rotate
+from workbench.core.model.positions import DISTANCES, distance_bias, rotary_turns, rotate, sinusoids
 
 Hook = Callable[[Tensor], Tensor | None]  # returns a replacement, or None after only reading
 
@@ -58,6 +59,7 @@ class Pass:
     positions: Tensor | None = None  # [B or 1, T]; by default they follow the cache
     mask: Tensor | None = None  # bool [B or 1, T or 1, S]: True where a position may be read, if causal
     dropout: float = 0.0
+    imbalances: list[Tensor] | None = None  # each layer of experts adds its load-balancing loss to this
 
     def site(self, name: str, x: Tensor) -> Tensor:
         for each in self.interventions:
@@ -100,12 +102,14 @@ class Norm(nn.Module):
         return functional.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
 
-def attention_scores(q: Tensor, k: Tensor, allowed: Tensor | None = None) -> Tensor:
+def attention_scores(q: Tensor, k: Tensor, allowed: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
     """Scaled products [..., heads, T, S] in float32, and -inf where not allowed. The queries are the last T."""
     if (groups := q.shape[-3] // k.shape[-3]) > 1:
         k = k.repeat_interleave(groups, dim=-3)
     allowed = _causal(q.shape[-2], k.shape[-2], q.device) if allowed is None else allowed
-    return ((q.float() * q.shape[-1] ** -0.5) @ k.float().mT).add_(torch.where(allowed, 0.0, -torch.inf))
+    return ((q.float() * q.shape[-1] ** -0.5) @ k.float().mT).add_(
+        torch.where(allowed, 0.0 if bias is None else bias, -torch.inf)
+    )
 
 
 class Attention(nn.Module):
@@ -117,7 +121,7 @@ class Attention(nn.Module):
         self.k_norm = Norm(config.head_width, config) if config.qk_norm else None
         self.out = Linear(config.heads * config.head_width, config.width, config.attn_out_bias)
 
-    def forward(self, x: Tensor, turns: Tensor | None, call: Pass) -> Tensor:
+    def forward(self, x: Tensor, turns: Tensor | None, bias: Tensor | None, call: Pass) -> Tensor:
         config, name = self.config, f"blocks.{self.layer}.attn"
         all_heads = self.qkv(x).unflatten(-1, (-1, config.head_width))  # [B, T, q + k + v heads, head_width]
         q, k, v = all_heads.split([config.heads, config.kv_heads, config.kv_heads], dim=2)
@@ -134,9 +138,12 @@ class Attention(nn.Module):
         groups = config.heads // config.kv_heads
         mask = None if call.mask is None else call.mask[:, None]
         if f"{name}.pattern" in call.hooks:
-            pattern = call.site(f"{name}.pattern", attention_scores(q, k, mask).softmax(-1))
+            pattern = call.site(f"{name}.pattern", attention_scores(q, k, mask, bias).softmax(-1))
             z = call.drop(pattern).to(v.dtype) @ v.repeat_interleave(groups, dim=1)
         else:
+            if bias is not None:
+                allowed = _causal(q.shape[2], k.shape[2], q.device) if mask is None else mask
+                mask = torch.where(allowed, bias, -torch.inf).to(q.dtype)
             causal = mask is None and q.shape[2] > 1
             z = functional.scaled_dot_product_attention(
                 q, k, v, mask, call.dropout, is_causal=causal, enable_gqa=groups > 1
@@ -154,11 +161,15 @@ class FeedForward(nn.Module):
         self.activation = ACTIVATIONS[config.activation]
         self.up = Linear(config.width, config.mlp_width, config.mlp_bias)
         self.gate = Linear(config.width, config.mlp_width, config.mlp_bias) if config.gated else None
+        self.router = Linear(config.width, config.experts, False) if config.experts > 1 else None
         self.down = Linear(config.mlp_width, config.width, config.mlp_bias)
 
     def forward(self, x: Tensor, call: Pass) -> Tensor:
         name = f"blocks.{self.layer}.mlp"
         post = self.activation(self.gate(x)) * self.up(x) if self.gate else self.activation(self.up(x))
+        if self.router:  # every expert is computed and the others are zeroed, so shapes never depend on the data
+            shares = route(self.router(x), call.imbalances)
+            post = (post.unflatten(-1, (shares.shape[-1], -1)) * shares[..., None].to(post.dtype)).flatten(-2)
         post = call.site(f"{name}.post", post)
         out = self.down(post)
         for edit in call.edits:
@@ -171,15 +182,19 @@ class Block(nn.Module):
     def __init__(self, config: ModelConfig, layer: int) -> None:
         super().__init__()
         self.name, self.parallel = f"blocks.{layer}", config.parallel
+        self.post_norm = config.post_norm
         self.attn_norm = Norm(config.width, config)
         self.attn = Attention(config, layer)
         self.mlp_norm = None if config.shared_norm else Norm(config.width, config)
         self.mlp = FeedForward(config, layer)
 
-    def forward(self, x: Tensor, turns: Tensor | None, call: Pass) -> Tensor:
+    def forward(self, x: Tensor, turns: Tensor | None, bias: Tensor | None, call: Pass) -> Tensor:
         x = call.site(f"{self.name}.resid_pre", x)
+        if self.post_norm and self.mlp_norm:
+            mid = call.site(f"{self.name}.resid_mid", self.attn_norm(x + self.attn(x, turns, bias, call)))
+            return call.site(f"{self.name}.resid_post", self.mlp_norm(mid + self.mlp(mid, call)))
         normed = self.attn_norm(x)
-        mid = call.site(f"{self.name}.resid_mid", x + self.attn(normed, turns, call))
+        mid = call.site(f"{self.name}.resid_mid", x + self.attn(normed, turns, bias, call))
         if self.mlp_norm:
             normed = self.mlp_norm(x if self.parallel else mid)
         return call.site(f"{self.name}.resid_post", mid + self.mlp(normed, call))
@@ -194,6 +209,7 @@ class Transformer(nn.Module):
         self.token_table = _placeholder(config.vocab_size, config.width)
         learned = config.positions == "learned"
         self.position_table = _placeholder(config.context, config.width) if learned else None
+        self.distance_table = _placeholder(config.heads, DISTANCES) if config.positions == "relative" else None
         self.blocks = nn.ModuleList(Block(config, layer) for layer in range(config.layers))
         self.final_norm = Norm(config.width, config)
         self.head = None if config.tied else _placeholder(config.vocab_size, config.width)
@@ -231,6 +247,8 @@ class Transformer(nn.Module):
         x = functional.embedding(ids, self.token_table)
         if self.position_table is not None:
             x = x + functional.embedding(_positions(x, call), self.position_table)
+        elif self.config.positions == "sinusoidal":
+            x = x + sinusoids(_positions(x, call), self.config.width).to(x.dtype)
         return call.site("embed", call.drop(x))
 
     def run(self, residual: Tensor, call: Pass, start: int = 0, stop: int | None = None) -> Tensor:
@@ -246,8 +264,11 @@ class Transformer(nn.Module):
                 allowed = allowed & (call.mask | allowed.triu(past))
             call = replace(call, mask=allowed)
         for layer in range(self.config.layers)[start:stop]:
-            residual = self.blocks[layer](residual, turns, call)
+            residual = self.blocks[layer](residual, turns, self.score_bias(layer, count, past + count), call)
         return residual
+
+    def score_bias(self, layer: int, new: int, total: int) -> Tensor | None:
+        return distance_bias(self.config, self.distance_table, layer, new, total, self.device)
 
     def unembed(self, residual: Tensor) -> Tensor:
         """Float32 logits for residuals [..., D]. Index the residual first to pay only for chosen places."""

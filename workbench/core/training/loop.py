@@ -2,145 +2,173 @@
 
 import math
 import time
-from dataclasses import asdict, replace
-from pathlib import Path
+from contextlib import nullcontext
+from dataclasses import replace
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.loss import mean_loss
-from workbench.core.evaluation.recall import check_answers
-from workbench.core.events import Job, Progress, drain, relabel
-from workbench.core.model.devices import choose_device
-from workbench.core.model.folder import RECIPE, open_model, save_model
+from workbench.core.events import Job, Notice, Progress, Waiting, drain, relabel
+from workbench.core.model.folder import WEIGHTS, save_model
 from workbench.core.model.model import Model
-from workbench.core.storage import require_unused
-from workbench.core.text.corpus import Corpus
-from workbench.core.training.planning import corpus_name, plan, prepare
-from workbench.core.training.recipe import Metrics, Recipe, Snapshot, Started, Trained, TrainOptions
+from workbench.core.model.tensor_files import read_tensors, write_tensors
+from workbench.core.model.transformer import Transformer
+from workbench.core.text.json_tokenizer import JsonTokenizer, load_json_tokenizer
+from workbench.core.training.planning import CHECKPOINTS, validation_sample
+from workbench.core.training.probes import probe
+from workbench.core.training.ranks import whole
+from workbench.core.training.recipe import Controls, Metrics, Plan, Recipe, Snapshot
 from workbench.core.training.run_folder import RunFolder
-from workbench.core.training.trainer import Trainer, rate_scale, uses_bf16
+from workbench.core.training.trainer import Trainer
 
-_VALIDATIONS, _MOST_STEPS_BETWEEN = 8, 250
-_VALIDATION_BATCHES = 8
-_SNAPSHOT_SECONDS = 1.5
-
-
-def train(
-    corpus: Corpus | str | Path,
-    out: str | Path,
-    options: TrainOptions,
-    *,
-    resume: bool = False,
-    device: str = "auto",
-    dtype: str = "auto",
-    snapshots: bool = False,
-) -> Job[Trained]:
-    """Train on a file, a folder or `facts`. Yields Started, Metrics for each step and, if asked, Snapshots.
-
-    Cancelling saves a checkpoint, from which `resume` goes on as if nothing had happened.
-    """
-    run, where = RunFolder(Path(out)), choose_device(device)
-    bf16 = uses_bf16(dtype, where)
-    if resume:
-        recipe = _resumed_recipe(run, corpus_name(corpus), options)
-        trainer = Trainer(recipe, run.split().train, where, bf16)
-        run.restore_checkpoint(trainer)
-        if trainer.steps_done > recipe.steps:
-            raise WorkbenchError(f"The run is at step {trainer.steps_done}, past the {recipe.steps} asked for.")
-        run.write_recipe(recipe)
-    else:
-        if (run.path / RECIPE).exists():
-            raise WorkbenchError(f"{run.path} already holds a run. Resume it, or choose another folder.")
-        require_unused(run.path)
-        material = yield from prepare(corpus, options)
-        recipe = yield from plan(material, options, where, bf16)
-        trainer = Trainer(recipe, material.split.train, where, bf16)
-        run.create(recipe, material.tokenizer, material.split, material.facts)
-    history = run.rewind_metrics(trainer.steps_done)
-    yield Started(recipe, f"{where} · {'bf16' if bf16 else 'fp32'}", history)
-    yield from _Loop(run, trainer, history).run(snapshots)
-
-    best = yield from open_model(run.path, device, "fp32")
-    val_loss = yield from relabel(mean_loss(best, run.split().validation), "Validating")
-    questions = [(p, fact.answer) for fact in run.facts() for p in (fact.prompt, *fact.paraphrases)]
-    fits = [q for q in questions if len(best.encode(" ".join(q))) <= recipe.context]
-    answers = yield from check_answers(best, fits)
-    recall = sum(answer.is_top for answer in answers) / len(questions) if questions else None
-    return Trained(best, run.path, recipe.steps, val_loss, recipe.context, recall)
+_MOST_STEPS_BETWEEN = 500
+_SNAPSHOT_SECONDS, _SNAPSHOT_STEPS = 1.5, 10  # both must pass, so that looking stays cheap beside training
 
 
-def _resumed_recipe(run: RunFolder, corpus: str, options: TrainOptions) -> Recipe:
-    """The stored recipe, with more steps if they are asked for. Any other change is refused."""
-    recipe = run.recipe()
-    if recipe.corpus != corpus and Path(recipe.corpus).name != Path(corpus).name:  # it may have moved
-        raise WorkbenchError(f"This run trains on {recipe.corpus}, not {corpus}.")
-    for name, value in asdict(options).items():
-        if name != "steps" and value is not None and value != getattr(recipe, name, value):
-            raise WorkbenchError(f"This run's {name} is {getattr(recipe, name)}, and a resume cannot change it.")
-    return replace(recipe, steps=options.steps or recipe.steps)
+def model_of(
+    run: RunFolder, recipe: Recipe, network: Transformer, step: int, tokenizer: JsonTokenizer | None = None
+) -> Model:
+    tokenizer = tokenizer or load_json_tokenizer(run.path / "tokenizer.json", run.path.name)
+    return Model(
+        name=f"{run.path.name}, step {step}",
+        source=str(run.path),
+        network=network,
+        tokenizer=tokenizer,
+        end_ids=tokenizer.end_ids if recipe.documents > 1 or recipe.base else (),
+        run_folder=run.path,
+        in_training=True,
+    )
 
 
-class _Loop:
-    def __init__(self, run: RunFolder, trainer: Trainer, history: list[Metrics]) -> None:
-        self._run, self._trainer = run, trainer
-        self._tokenizer, self._validation = run.tokenizer(), run.split().validation
-        self._best = min((m.val_loss for m in history if m.val_loss is not None), default=math.inf)
+class Loop:
+    def __init__(self, run: RunFolder, trainer: Trainer, controls: Controls) -> None:
+        self._run, self._trainer, self._controls = run, trainer, controls
+        self._split, self._writes = run.split(), trainer.ranks.leads
+        self._tokenizer = load_json_tokenizer(run.path / "tokenizer.json", run.path.name)
+        self._best, self._began = math.inf, 0.0
+        self._unwritten: Metrics | None = None
+
+    def run(self, plan: Plan, learning_rate: float | None, steps: int | None) -> Job[None]:
+        """Go on from the last checkpoint, with this peak rate and length if they are given."""
+        trainer, controls = self._trainer, self._controls
+        with self._run.writing() if self._writes else nullcontext():
+            self._restore()
+            self._change(learning_rate, steps)
+            yield replace(plan, recipe=trainer.recipe)
+            snapshot_at = 0.0, 0
+            try:
+                while trainer.steps_done < trainer.recipe.last_step:
+                    yield from self._obey()
+                    yield from self._step()
+                    yield Progress("Training", trainer.steps_done, trainer.recipe.last_step)
+                    if (
+                        controls.snapshots
+                        and time.perf_counter() > snapshot_at[0]
+                        and trainer.steps_done > snapshot_at[1]
+                    ):
+                        snapshot_at = time.perf_counter() + _SNAPSHOT_SECONDS, trainer.steps_done + _SNAPSHOT_STEPS
+                        yield Snapshot(self._snapshot())
+            except GeneratorExit:
+                if trainer.ranks.count == 1:  # ranks would not all stop at the same step
+                    self._save_on_the_way_out()
+                raise
+
+    def _restore(self) -> None:
+        run, trainer = self._run, self._trainer
+        if steps := run.checkpoints():
+            stored = read_tensors(run.checkpoint_path(steps[-1]))
+            if {name: each.shape for name, each in stored.items()} != {
+                name: each.shape for name, each in trainer.state().items()
+            }:
+                raise WorkbenchError(f"The checkpoints in {run.path} do not match its recipe.")
+            trainer.restore(stored, steps[-1])
+        history = run.metrics()[0][: trainer.steps_done]  # later lines are about to be made again
+        has_model = (run.path / WEIGHTS).is_file()
+        trainer.ranks.wait()
+        if self._writes:
+            run.sweep()
+            run.write_metrics(history)
+        if has_model:
+            self._best = min((each.val_loss for each in history if each.val_loss is not None), default=math.inf)
+        elif trainer.steps_done or trainer.recipe.base:  # a branch or a trained model is the one to beat
+            drain(self._validate(self._snapshot()))
         self._began = time.perf_counter() - (history[-1].seconds if history else 0)
 
-    def run(self, snapshots: bool) -> Job[None]:
-        trainer, steps = self._trainer, self._trainer.recipe.steps
-        interval = min(_MOST_STEPS_BETWEEN, math.ceil(steps / _VALIDATIONS))
-        next_snapshot = 0.0
-        try:
-            while trainer.steps_done < steps:
-                yield self._step(validate=(steps - trainer.steps_done - 1) % interval == 0)
-                yield Progress("Training", trainer.steps_done, steps)
-                if snapshots and time.perf_counter() > next_snapshot:
-                    next_snapshot = time.perf_counter() + _SNAPSHOT_SECONDS
-                    yield Snapshot(self._snapshot())
-        except GeneratorExit:
-            self._validate()
-            self._run.save_checkpoint(trainer)
-            raise
-
-    def _step(self, validate: bool) -> Metrics:
-        """No yield in here: a step, its line of metrics and its checkpoint stay together."""
+    def _change(self, learning_rate: float | None, steps: int | None) -> None:
         trainer = self._trainer
-        scale = rate_scale(trainer.steps_done, trainer.recipe.steps)
-        loss = self._finite(trainer.step())
-        val_loss = self._finite(self._validate()) if validate else None
-        seconds = round(time.perf_counter() - self._began, 3)
-        metrics = Metrics(trainer.steps_done, loss, scale, seconds, val_loss)
-        self._run.append_metrics(metrics)
-        if validate:
-            self._run.save_checkpoint(trainer)
-        return metrics
+        if (changed := trainer.recipe.changed(trainer.steps_done, learning_rate, steps)) is not trainer.recipe:
+            trainer.recipe = changed
+            if self._writes:
+                self._run.write_recipe(changed)
 
-    def _validate(self) -> float:
+    def _obey(self) -> Job[None]:
+        controls, trainer = self._controls, self._trainer
+        if controls.paused:
+            paused_at = time.perf_counter()
+            yield Snapshot(self._snapshot())
+            while controls.paused:
+                yield Waiting("Paused")
+            self._began += time.perf_counter() - paused_at
+        steps = controls.steps
+        if steps and steps <= trainer.steps_done:
+            yield Notice(f"The run is already past step {steps:,}, so its length stays as it was.")
+            steps = controls.steps = None
+        self._change(controls.learning_rate, steps)
+
+    def _step(self) -> Job[None]:
+        trainer = self._trainer
+        rate, steps = trainer.recipe.rate(trainer.steps_done), trainer.recipe.at(trainer.steps_done).steps
+        loss, norm = map(self._finite, trainer.step())
+        metrics = Metrics(trainer.steps_done, loss, rate, norm, round(time.perf_counter() - self._began, 5))
+        at_checkpoint = (steps - trainer.steps_done) % min(_MOST_STEPS_BETWEEN, math.ceil(steps / CHECKPOINTS)) == 0
+        if at_checkpoint:
+            self._unwritten, model = metrics, self._snapshot()
+            metrics = self._unwritten = replace(metrics, val_loss=self._finite((yield from self._validate(model))))
+            metrics = yield from probe(model, metrics, self._controls, self._split.train)
+        self._record(metrics)
+        if at_checkpoint:
+            self._save_checkpoint()
+        yield metrics
+
+    def _record(self, metrics: Metrics) -> None:
+        self._unwritten = None
+        if self._writes:
+            self._run.append_metrics(metrics)
+
+    def _save_on_the_way_out(self) -> None:
+        if self._unwritten:
+            self._record(self._unwritten)
+        if self._trainer.steps_done:
+            self._save_checkpoint()
+            if self._best == math.inf:  # so that the folder opens
+                save_model(self._snapshot(), self._run.path)
+
+    def _save_checkpoint(self) -> None:
+        """Weights and optimizer in one file. Others are thinned only once it is whole."""
+        state = {name: whole(tensor) for name, tensor in self._trainer.state().items()}
+        if self._writes and all(tensor.isfinite().all() for tensor in state.values()):
+            write_tensors(self._run.checkpoint_path(self._trainer.steps_done), state)
+            self._run.thin_checkpoints(self._trainer.recipe.checkpoint_mb)
+
+    def _validate(self, model: Model) -> Job[float]:
         """Estimate the validation loss. The best weights so far become the folder's model."""
-        model = self._snapshot()
-        sample = max(4096, _VALIDATION_BATCHES * self._trainer.recipe.step_tokens)
-        loss = drain(mean_loss(model, self._validation, at_most=sample))
+        loss = yield from relabel(
+            mean_loss(model, self._split.validation, validation_sample(self._trainer.recipe)), None
+        )
         if loss < self._best:
             self._best = loss
-            save_model(model, self._run.path)
+            if self._writes:
+                save_model(model, self._run.path)
         return loss
 
     def _snapshot(self) -> Model:
-        return Model(
-            name=f"{self._run.path.name}, step {self._trainer.steps_done}",
-            source=str(self._run.path),
-            network=self._trainer.snapshot(),
-            tokenizer=self._tokenizer,
-            end_ids=self._tokenizer.end_ids if self._trainer.recipe.documents > 1 else (),
-            run_folder=self._run.path,
-            in_training=True,
-        )
+        trainer = self._trainer
+        return model_of(self._run, trainer.recipe, trainer.snapshot(), trainer.steps_done, self._tokenizer)
 
-    def _finite(self, loss: float) -> float:
-        if not math.isfinite(loss):
+    def _finite(self, value: float) -> float:
+        if not math.isfinite(value):
             kept = "The best checkpoint before that is kept. " if self._best < math.inf else ""
             raise WorkbenchError(
-                f"The loss became {loss} at step {self._trainer.steps_done}, so the run stopped. "
+                f"The loss or its gradient became {value} at step {self._trainer.steps_done}, so the run stopped. "
                 f"{kept}Try a lower learning rate."
             )
-        return loss
+        return value

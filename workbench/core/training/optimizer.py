@@ -1,4 +1,4 @@
-"""Muon for the blocks' matrices and Adam for everything else.
+"""Muon for the blocks' matrices and Adam for everything else, or AdamW throughout.
 
 Written on plain tensors: torch.optim imports the compiler stack, which takes as long as importing torch,
 and a CUDA graph needs the step count and learning rate to live on the device.
@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from workbench.core.model.transformer import Transformer
+from workbench.core.training.ranks import local, own_part, whole
+from workbench.core.training.recipe import Recipe
 
 _MOMENTUM = 0.9
 _BETAS = (0.85, 0.95)
@@ -33,47 +35,56 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 
 
 class Optimizer:
-    def __init__(self, network: Transformer, rate: float, embedding_share: float, decay: float) -> None:
-        self._rate, self._decay = rate, decay
-        by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
-        self._others: list[Tensor] = []
-        named_shares, shares = {"token_table": embedding_share, "head": _HEAD_SHARE}, []
-        for name, parameter in network.named_parameters():
-            if name.startswith("blocks.") and parameter.ndim == 2:
-                by_shape[parameter.shape].append(parameter)
-            else:
-                self._others.append(parameter)
-                shares.append(parameter.new_full([parameter.numel()], named_shares.get(name, _NORM_SHARE)))
-        self._shares = torch.cat(shares)  # Adam works on all the others as one flat vector
-        self._groups = list(by_shape.values())  # matrices of one shape are orthogonalized in one batch
+    """Its state is shaped and sharded like the parameters, so a checkpoint suits any number of processes."""
 
-        self.rate_scale = torch.zeros((), device=network.device)
+    def __init__(self, network: Transformer, recipe: Recipe) -> None:
+        self._decay = recipe.weight_decay
+        self.rate = torch.zeros((), device=network.device)
         self.state = {"steps": torch.zeros((), device=network.device)}
-        for index, group in enumerate(self._groups):
-            self.state[f"momentum.{index}"] = group[0].new_zeros(len(group), *group[0].shape)
-        self.state |= {name: torch.zeros_like(self._shares) for name in ("mean", "square")}
+        self._by_shape: dict[torch.Size, dict[str, Tensor]] = defaultdict(dict)  # orthogonalized in one batch
+        self._others: dict[str, Tensor] = {}
+        self._shares: list[float] = []
+        self._matrices: list[Tensor] = []
+        muon = recipe.optimizer == "muon"
+        for name, parameter in network.named_parameters():
+            is_matrix = name.startswith("blocks.") and parameter.ndim == 2
+            self._matrices += [parameter] * is_matrix
+            self.state[f"mean.{name}"] = torch.zeros_like(parameter, requires_grad=False)
+            if is_matrix and muon and ".router." not in name:
+                self._by_shape[parameter.shape][name] = parameter
+                continue
+            self.state[f"square.{name}"] = torch.zeros_like(parameter, requires_grad=False)
+            self._others[name] = parameter
+            usual = (_HEAD_SHARE if parameter.ndim == 2 else _NORM_SHARE) if muon else 1.0
+            self._shares.append(recipe.embedding_share if name in ("token_table", "position_table") else usual)
+
+    def _state_of(self, kind: str, group: dict[str, Tensor]) -> list[Tensor]:
+        return [self.state[f"{kind}.{name}"] for name in group]
 
     @torch.no_grad()
     def step(self) -> None:
-        rate = self.rate_scale * self._rate
-        for index, group in enumerate(self._groups):
-            gradients = torch.stack(_gradients(group))
-            momentum = self.state[f"momentum.{index}"].lerp_(gradients, 1 - _MOMENTUM)
-            update = orthogonalize(gradients.lerp_(momentum, _MOMENTUM))
-            update *= rate * max(1, update.shape[1] / update.shape[2]) ** 0.5
-            if self._decay:
-                torch._foreach_mul_(group, 1 - rate * self._decay)
-            torch._foreach_sub_(group, update.unbind())
+        if self._decay:
+            torch._foreach_mul_(list(map(local, self._matrices)), 1 - self.rate * self._decay)
+        for group in self._by_shape.values():
+            gradients, means = _gradients(group), self._state_of("mean", group)
+            torch._foreach_lerp_(means, gradients, 1 - _MOMENTUM)
+            ahead = torch._foreach_lerp(gradients, means, _MOMENTUM)  # Nesterov
+            updates = orthogonalize(torch.stack(list(map(whole, ahead))))
+            updates *= self.rate * max(1, updates.shape[1] / updates.shape[2]) ** 0.5
+            torch._foreach_sub_(list(map(local, group.values())), list(map(own_part, updates, group.values())))
 
-        steps = self.state["steps"].add_(1)
-        gradient = torch.cat([each.flatten() for each in _gradients(self._others)])
-        mean = self.state["mean"].lerp_(gradient, 1 - _BETAS[0])
-        square = self.state["square"].lerp_(gradient.square_(), 1 - _BETAS[1])
-        spread = (square / (1 - _BETAS[1] ** steps)).sqrt_().add_(1e-10)
-        update = (mean / spread).mul_(self._shares).mul_(rate / (1 - _BETAS[0] ** steps))
-        parts = update.split([each.numel() for each in self._others])
-        torch._foreach_sub_(self._others, [part.view_as(p) for part, p in zip(parts, self._others, strict=True)])
+        steps, gradients = self.state["steps"].add_(1), list(map(local, _gradients(self._others)))
+        means, squares = (list(map(local, self._state_of(kind, self._others))) for kind in ("mean", "square"))
+        torch._foreach_lerp_(means, gradients, 1 - _BETAS[0])
+        torch._foreach_lerp_(squares, torch._foreach_mul(gradients, gradients), 1 - _BETAS[1])
+        spreads = torch._foreach_div(squares, 1 - _BETAS[1] ** steps)
+        torch._foreach_sqrt_(spreads)
+        torch._foreach_add_(spreads, 1e-10)
+        changes = torch._foreach_div(means, spreads)
+        torch._foreach_mul_(changes, self._shares)
+        torch._foreach_mul_(changes, self.rate / (1 - _BETAS[0] ** steps))
+        torch._foreach_sub_(list(map(local, self._others.values())), changes)
 
 
-def _gradients(parameters: list[Tensor]) -> list[Tensor]:
-    return [parameter.grad for parameter in parameters if parameter.grad is not None]
+def _gradients(group: dict[str, Tensor]) -> list[Tensor]:
+    return [parameter.grad for parameter in group.values() if parameter.grad is not None]

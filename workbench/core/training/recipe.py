@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.config import ModelConfig
-from workbench.core.settings import MAX_SEED, Checked, setting
+from workbench.core.settings import MAX_SEED, Checked, one_of, setting
+from workbench.core.training.design import HEAD_WIDTH, Design
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
 
-HEAD_WIDTH = 32
 DEFAULT_SECONDS = 60
+_DECAY_SHARE, _WARM_UP = 0.6, 20
+_TOO_FEW_TOKENS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,13 +40,20 @@ class TrainOptions(Checked):
     context: int | None = setting(None, "Context", "How many tokens the model reads at once.", 2, 8192)
     batch: int | None = setting(None, "Batch", "How many windows of text go into one update.", 1, 4096)
     learning_rate: float | None = setting(
-        None, "Learning rate", "Muon's peak rate; the rates of embeddings and norms scale with it.", 1e-6, 10
+        None, "Learning rate", "The blocks' peak rate; the rates of embeddings and norms scale with it.", 1e-6, 10
     )
     dropout: float | None = setting(
         None, "Dropout", "The share of activations zeroed in training, against overfitting.", 0, 0.9
     )
     weight_decay: float | None = setting(None, "Weight decay", "How fast unused weights shrink.", 0, 10)
+    optimizer: str | None = one_of(
+        None, "Optimizer", "Muon is faster from scratch; AdamW is the default for going on.", "muon", "adamw"
+    )
+    checkpoint_mb: int | None = setting(
+        None, "Checkpoint MB", "Older checkpoints are thinned out to fit this.", 1, 10**7
+    )
     tokenizer: str | None = None
+    design: Design = field(default_factory=Design)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,6 +63,15 @@ class TrainOptions(Checked):
             raise WorkbenchError(f"Width must be a multiple of {HEAD_WIDTH}, the width of one head.")
 
 
+@dataclass(frozen=True)
+class Change:
+    """From this step on, the run has this peak rate and this length."""
+
+    step: int
+    learning_rate: float
+    steps: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """With the run's tokens, this determines every step."""
@@ -60,53 +79,114 @@ class Recipe:
     corpus: str
     tokenizer: str
     documents: int  # with more than one, each ends in the end token
-    vocab_size: int
+    base: str | None = None  # the model that the run goes on from
     seed: int
     steps: int
-    layers: int
-    width: int
     context: int
     batch: int
+    optimizer: str
     learning_rate: float
     embedding_share: float  # the embeddings' learning rate, as a share of `learning_rate`
     dropout: float
     weight_decay: float
+    checkpoint_mb: int
+    changes: tuple[Change, ...] = ()
+    model: ModelConfig
+
+    def __post_init__(self) -> None:
+        names = "steps", "seed", "context", "batch", "optimizer", "learning_rate", "dropout", "weight_decay"
+        TrainOptions(**{name: getattr(self, name) for name in names})  # a recipe may have been written by hand
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Recipe:
+        changes = tuple(Change(**each) for each in stored.get("changes", ()))
+        return cls(**{**stored, "changes": changes, "model": ModelConfig.from_dict(stored["model"])})
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self, dict_factory=lambda pairs: {name: value for name, value in pairs if value is not None})
 
     @property
-    def model_config(self) -> ModelConfig:
-        return ModelConfig(
-            vocab_size=self.vocab_size,
-            context=self.context,
-            layers=self.layers,
-            width=self.width,
-            heads=self.width // HEAD_WIDTH,
-            kv_heads=self.width // HEAD_WIDTH,
-            head_width=HEAD_WIDTH,
-            mlp_width=4 * self.width,
-            rotary_interleaved=True,
-        )
+    def flat(self) -> dict[str, Any]:
+        """Every setting on one level."""
+        settings = self.to_dict()
+        changes = "; ".join(f"rate {c.learning_rate:g} of {c.steps} steps at {c.step}" for c in self.changes) or "none"
+        return settings.pop("model") | settings | {"steps": self.last_step, "changes": changes}
 
     @property
     def step_tokens(self) -> int:
         return self.batch * self.context
 
+    def at(self, step: float) -> Change:
+        return [Change(0, self.learning_rate, self.steps), *(each for each in self.changes if each.step <= step)][-1]
+
+    @property
+    def last_step(self) -> int:
+        return self.at(math.inf).steps
+
+    def rate(self, step: int) -> float:
+        """Flat, then a straight line to zero. AdamW also warms up. `step` counts from 0."""
+        now = self.at(step)
+        warm_up = (step + 1) / min(_WARM_UP, now.steps / 10) if self.optimizer == "adamw" else 1
+        return now.learning_rate * min(1.0, warm_up, (now.steps - step) / (now.steps * _DECAY_SHARE))
+
+    def changed(self, step: int, learning_rate: float | None, steps: int | None) -> Recipe:
+        now = self.at(math.inf)
+        change = Change(step, learning_rate or now.learning_rate, steps or now.steps)
+        if change.steps < step:
+            raise WorkbenchError(f"The run is at step {step:,}, past the {change.steps:,} asked for.")
+        if (change.learning_rate, change.steps) == (now.learning_rate, now.steps):
+            return self
+        return replace(self, changes=(*(each for each in self.changes if each.step < step), change))
+
+
+@dataclass
+class Controls:
+    """Shared with a running job, which looks at them before each step."""
+
+    paused: bool = False
+    learning_rate: float | None = None
+    steps: int | None = None
+    prompts: tuple[str, ...] = ()  # sampled from at each checkpoint
+    pins: tuple[tuple[str, str], ...] = ()  # (prompt, answer), whose probability is recorded at each checkpoint
+    snapshots: bool = False
+
 
 @dataclass(frozen=True)
-class Started:
+class Plan:
     recipe: Recipe
     placement: str
-    history: list[Metrics]  # the steps before a resume
+    train_tokens: int
+    memory: int  # bytes, roughly
+    seconds: float | None  # of steps, where the machine's speed was measured
+
+    @property
+    def summary(self) -> str:
+        recipe, model = self.recipe, self.recipe.model
+        tokens = recipe.last_step * recipe.step_tokens
+        parts = ", ".join(f"{count:,} {part}" for part, count in model.parts.items())
+        time = f" and {self.seconds:,.0f} s" if self.seconds else ""
+        text = (
+            f"{model.layers} layers of width {model.width}: {model.parameters:,} parameters ({parts}). "
+            f"{recipe.last_step:,} steps, {tokens:,} tokens ({tokens / self.train_tokens:.2g} epochs), "
+            f"about {self.memory / 1e6:,.0f} MB{time} on {self.placement}."
+        )
+        small = self.train_tokens < _TOO_FEW_TOKENS and not recipe.base
+        return text + " This is little text to learn from scratch: go on from a trained model instead." * small
 
 
 @dataclass(frozen=True)
 class Metrics:
-    """One line of metrics.jsonl."""
+    """One line of metrics.jsonl. The fields from `val_loss` on are filled at checkpoints."""
 
     step: int
     loss: float
-    rate_scale: float
+    learning_rate: float
+    gradient_norm: float
     seconds: float
     val_loss: float | None = None  # on a fixed sample of the validation split
+    induction: float | None = None  # the best head's score
+    answers: dict[str, float] | None = None
+    samples: dict[str, list[tuple[str, bool]]] | None = None  # by prompt: (text, whether the corpus has it)
 
 
 @dataclass(frozen=True)
@@ -121,6 +201,6 @@ class Trained:
     model: Model  # the best checkpoint, which is also what the folder opens as
     folder: Path
     steps: int
-    val_loss: float  # nats a token over the whole validation split
+    val_loss: float  # nats a token over the validation split
     context: int
     recall: float | None  # on the fact world: the share of facts and phrasings answered right

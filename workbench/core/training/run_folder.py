@@ -1,56 +1,47 @@
-"""A run folder: a model folder that holds the best weights so far, plus all that is needed to go on."""
+"""A run folder: a model folder that holds the best weights so far, plus all that is needed to go on. No torch here."""
 
 import json
 import re
 import shutil
 import tomllib
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import tomli_w
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.model.folder import RECIPE
-from workbench.core.model.tensor_files import read_tensors, write_tensors
-from workbench.core.storage import FORMAT_VERSION, atomic_folder, check_version, write_text
-from workbench.core.text.facts import FACTS_FILE, Fact, read_facts, write_facts
-from workbench.core.text.json_tokenizer import JsonTokenizer, load_json_tokenizer
+from workbench.core.storage import FORMAT_VERSION, RECIPE, atomic_folder, check_version, write_text
+from workbench.core.text.facts import FACTS_FILE, Fact, read_facts
 from workbench.core.text.token_store import SPLIT_FILES, Split
 from workbench.core.training.recipe import Metrics, Recipe
-from workbench.core.training.trainer import Trainer
 
 _METRICS = "metrics.jsonl"
+START = "start.safetensors"  # the weights of the model that the run goes on from
+_MATERIAL = (*SPLIT_FILES, "tokenizer.json", "tokenizer_config.json", FACTS_FILE, START)
+
+
+def read_recipe(path: Path) -> Recipe:
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        check_version(stored, path)
+        return Recipe.from_dict({name: value for name, value in stored.items() if name != "format_version"})
+    except (ValueError, TypeError, KeyError) as error:
+        raise WorkbenchError(f"{path} is not a valid recipe: {error}.") from error
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().resolve()
-
-    def create(self, recipe: Recipe, tokenizer: JsonTokenizer, split: Split, facts: list[Fact]) -> None:
-        with atomic_folder(self.path) as scratch:
-            RunFolder(scratch).write_recipe(recipe)
-            tokenizer.save(scratch)
-            for name in SPLIT_FILES:  # its own copy: the cache may be cleared, and the corpus may change
-                shutil.copyfile(split.folder / name, scratch / name)
-            if facts:
-                write_facts(scratch / FACTS_FILE, facts)
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().resolve()
 
     def write_recipe(self, recipe: Recipe) -> None:
-        write_text(self.path / RECIPE, tomli_w.dumps({"format_version": FORMAT_VERSION, **asdict(recipe)}))
+        write_text(self.path / RECIPE, tomli_w.dumps({"format_version": FORMAT_VERSION, **recipe.to_dict()}))
 
     def recipe(self) -> Recipe:
-        path = self.path / RECIPE
-        if not path.is_file():
+        if not (self.path / RECIPE).is_file():
             raise WorkbenchError(f"{self.path} is not a run folder: it has no {RECIPE}.")
-        try:
-            stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-            check_version(stored, path)
-            return Recipe(**{name: value for name, value in stored.items() if name != "format_version"})
-        except (ValueError, TypeError) as error:
-            raise WorkbenchError(f"{path} is damaged: {error}.") from error
-
-    def tokenizer(self) -> JsonTokenizer:
-        return load_json_tokenizer(self.path / "tokenizer.json", self.path.name)
+        return read_recipe(self.path / RECIPE)
 
     def split(self) -> Split:
         return Split.open(self.path)
@@ -58,46 +49,85 @@ class RunFolder:
     def facts(self) -> list[Fact]:
         return read_facts(self.path / FACTS_FILE) if (self.path / FACTS_FILE).is_file() else []
 
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keep any other process from training this run. The lock goes with the process."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path / ".lock", timeout=0, thread_local=False)
+        try:
+            lock.acquire()
+        except Timeout as error:
+            raise WorkbenchError(f"{self.path} is being trained by another process.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def copy_to(self, out: Path, recipe: Recipe, step: int = 0) -> None:
+        """Make a new run on the same tokens, which starts from this one's checkpoint at `step`, or afresh."""
+        with atomic_folder(out) as scratch:
+            copy = RunFolder(scratch)
+            for name in _MATERIAL:
+                if (self.path / name).is_file():
+                    shutil.copyfile(self.path / name, scratch / name)
+            if step:
+                copy.checkpoint_path(step).parent.mkdir()
+                shutil.copyfile(self.checkpoint(step), copy.checkpoint_path(step))
+                copy.write_metrics(self.metrics()[0][:step])
+                recipe = replace(recipe, changes=tuple(each for each in recipe.changes if each.step < step))
+            copy.write_recipe(recipe)
+
     def append_metrics(self, metrics: Metrics) -> None:
-        with (self.path / _METRICS).open("a", encoding="utf-8") as lines:
-            lines.write(_metrics_line(metrics))
+        with (self.path / _METRICS).open("ab") as lines:
+            lines.write(_line(metrics).encode())
 
-    def rewind_metrics(self, step: int) -> list[Metrics]:
-        """Drop the lines after a checkpoint's step, which are about to be made again."""
-        path, kept = self.path / _METRICS, []
-        for line in path.read_bytes().splitlines()[:step] if path.is_file() else []:
-            try:
-                kept.append(Metrics(**json.loads(line)))
-            except ValueError:  # cut short by a power failure
-                break
-        write_text(path, "".join(map(_metrics_line, kept)))
-        return kept
+    def write_metrics(self, history: list[Metrics]) -> None:
+        write_text(self.path / _METRICS, "".join(map(_line, history)))
 
-    def _checkpoints(self) -> dict[int, Path]:
-        matches = ((re.fullmatch(r"step-(\d+)", p.stem), p) for p in self.path.glob("checkpoints/*.safetensors"))
-        return {int(match[1]): path for match, path in matches if match}
+    def metrics(self, offset: int = 0) -> tuple[list[Metrics], int]:
+        """The whole lines from a byte offset on, and the offset after them."""
+        history: list[Metrics] = []
+        if (self.path / _METRICS).is_file():
+            with (self.path / _METRICS).open("rb") as lines:
+                lines.seek(offset)
+                for line in lines:
+                    try:
+                        history.append(Metrics(**json.loads(line[: line.index(b"\n")])))
+                    except (ValueError, TypeError):  # still being written, or cut short by a power failure
+                        break
+                    offset += len(line)
+        return history, offset
 
-    def save_checkpoint(self, trainer: Trainer) -> None:
-        """Weights and optimizer in one file. The one before goes only when this one is whole."""
-        state = trainer.state()
-        if not all(tensor.isfinite().all() for tensor in state.values()):
-            return
-        write_tensors(self.path / "checkpoints" / f"step-{trainer.steps_done:06d}.safetensors", state)
-        for step, path in self._checkpoints().items():
-            if step < trainer.steps_done:
-                path.unlink()
+    def metrics_identity(self) -> int:
+        """Changes when a resume rewrites the file."""
+        return (self.path / _METRICS).stat().st_ino if (self.path / _METRICS).is_file() else 0
 
-    def restore_checkpoint(self, trainer: Trainer) -> None:
-        if not (checkpoints := self._checkpoints()):
-            return
-        step = max(checkpoints)
-        stored = read_tensors(checkpoints[step])
-        for name, tensor in trainer.state().items():
-            if name not in stored or stored[name].shape != tensor.shape:
-                raise WorkbenchError(f"{checkpoints[step]} does not match {RECIPE}: see {name}.")
-            tensor.copy_(stored[name])
-        trainer.steps_done = step
+    def checkpoint_path(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step:06d}.safetensors"
+
+    def checkpoint(self, step: int) -> Path:
+        if step not in (steps := self.checkpoints()):
+            raise WorkbenchError(f"{self.path.name} has no checkpoint at step {step}; it has {steps}.")
+        return self.checkpoint_path(step)
+
+    def checkpoints(self) -> list[int]:
+        matches = (re.fullmatch(r"step-(\d+)\.safetensors", path.name) for path in self.path.glob("checkpoints/*"))
+        return sorted(int(match[1]) for match in matches if match)
+
+    def thin_checkpoints(self, megabytes: float) -> None:
+        """Delete those whose loss leaves the smallest gaps, until the rest fit. The latest always stays."""
+        steps = self.checkpoints()
+        room = max(1, int(megabytes * 1e6 // self.checkpoint_path(steps[-1]).stat().st_size))
+        while len(steps) > room:
+            gaps = [after - before for before, after in zip([0, *steps], steps[1:], strict=False)]
+            self.checkpoint_path(steps.pop(gaps.index(min(gaps)))).unlink()
+
+    def sweep(self) -> None:
+        """Delete what a killed process left half written."""
+        for path in (*self.path.glob(".*.partial"), *self.path.glob("checkpoints/.*")):
+            path.unlink()
 
 
-def _metrics_line(metrics: Metrics) -> str:
+def _line(metrics: Metrics) -> str:
     return json.dumps({name: value for name, value in asdict(metrics).items() if value is not None}) + "\n"

@@ -16,30 +16,30 @@ from workbench.core.model.devices import free_bytes, named_dtype
 from workbench.core.model.transformer import Pass, Transformer
 from workbench.core.text.token_store import Stored
 from workbench.core.training.optimizer import Optimizer
+from workbench.core.training.ranks import Ranks, local, own_part, whole
 from workbench.core.training.recipe import Recipe
 
-_DECAY_SHARE = 0.6
+_BALANCE_WEIGHT = 0.01
 _EMBEDDING_SPREAD, _HEAD_SPREAD = 0.3, 0.02
 _STEPS_BEFORE_CAPTURE = 3  # CUDA libraries must have allocated their workspaces
 
 
 def initial_weights(config: ModelConfig, seed: int) -> dict[str, Tensor]:
     generator = torch.Generator().manual_seed(seed)
-    weights = {}
+    weights, table_spread = {}, _HEAD_SPREAD if config.tied else _EMBEDDING_SPREAD
     for name, empty in Transformer(config).state_dict().items():
-        if empty.ndim == 1:
+        if name.endswith("bias") or name == "distance_table":
+            weights[name] = torch.zeros(empty.shape)
+        elif empty.ndim == 1:
             weights[name] = torch.ones(empty.shape)
         elif name.endswith((".out.weight", ".down.weight")):  # every block starts as the identity
             weights[name] = torch.zeros(empty.shape)
         else:
-            spread = {"token_table": _EMBEDDING_SPREAD, "head": _HEAD_SPREAD}.get(name, config.width**-0.5)
+            spread = (
+                config.width**-0.5 if name.startswith("blocks.") else _HEAD_SPREAD if name == "head" else table_spread
+            )
             weights[name] = torch.randn(empty.shape, generator=generator) * spread
     return weights
-
-
-def rate_scale(step: int, steps: int) -> float:
-    """Flat, then a straight line to zero. `step` counts from 0."""
-    return min(1.0, (steps - step) / (steps * _DECAY_SHARE))
 
 
 @lru_cache(maxsize=2)
@@ -72,27 +72,39 @@ def uses_bf16(dtype: str, device: torch.device) -> bool:
 
 def memory_needed(recipe: Recipe) -> int:
     """Roughly, in bytes: weights with gradients, optimizer state and copies, then activations and logits."""
-    per_token = 30 * recipe.layers * recipe.width + 4 * recipe.vocab_size
-    return 4 * (8 * recipe.model_config.parameters + recipe.step_tokens * per_token)
+    per_token = 30 * recipe.model.layers * recipe.model.width + 4 * recipe.model.vocab_size
+    return 4 * (8 * recipe.model.parameters + recipe.step_tokens * per_token)
 
 
 class Trainer:
-    def __init__(self, recipe: Recipe, ids: Stored, device: torch.device, bf16: bool) -> None:
-        if (needed := memory_needed(recipe)) > (free := free_bytes(device)):
+    def __init__(
+        self, recipe: Recipe, ids: Stored, ranks: Ranks, bf16: bool, weights: dict[str, Tensor] | None = None
+    ) -> None:
+        """`weights` are copied; without them, the recipe's seed makes new ones."""
+        device = ranks.device
+        if recipe.batch % ranks.count:
+            raise WorkbenchError(f"A batch of {recipe.batch} cannot be shared evenly among {ranks.count} processes.")
+        self.check(recipe, device, ranks.count)
+        self.recipe, self.device, self.steps_done = recipe, device, 0
+        self._ids, self._bf16, self.ranks = ids, bf16, ranks
+        given = weights or initial_weights(recipe.model, recipe.seed)
+        weights = {name: each.to(device, torch.float32, copy=True).contiguous() for name, each in given.items()}
+        self.network = Transformer.with_weights(recipe.model, weights).requires_grad_()
+        self._forward = ranks.wrap(self.network)
+        self._optimizer = Optimizer(self.network, recipe)
+        # A captured graph reads and writes fixed addresses, so the batch and report have theirs.
+        self._batch = torch.zeros(recipe.batch // ranks.count, recipe.context + 1, dtype=torch.long, device=device)
+        self._report = torch.zeros(2, device=device)
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._eager_steps = 0
+
+    @staticmethod
+    def check(recipe: Recipe, device: torch.device, processes: int = 1) -> None:
+        if (needed := memory_needed(recipe) / processes) > (free := free_bytes(device)):
             raise WorkbenchError(
                 f"This run needs about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free on {device}. "
                 "Lower the batch, context, width or layers."
             )
-        self.recipe, self.device, self.steps_done = recipe, device, 0
-        self._ids, self._bf16 = ids, bf16
-        weights = initial_weights(recipe.model_config, recipe.seed)
-        self.network = Transformer.with_weights(recipe.model_config, weights).to(device).requires_grad_()
-        self._optimizer = Optimizer(self.network, recipe.learning_rate, recipe.embedding_share, recipe.weight_decay)
-        # A captured graph reads and writes fixed addresses, so the batch and loss have theirs.
-        self._batch = torch.zeros(recipe.batch, recipe.context + 1, dtype=torch.long, device=device)
-        self._loss = torch.zeros((), device=device)
-        self._graph: torch.cuda.CUDAGraph | None = None
-        self._eager_steps = 0
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors that, with `steps_done`, determine the rest of the run."""
@@ -100,31 +112,39 @@ class Trainer:
         return {**self.network.state_dict(), **optimizer}
 
     def snapshot(self) -> Transformer:
-        copies = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
+        copies = {name: whole(tensor).clone() for name, tensor in self.network.state_dict().items()}
         return Transformer.with_weights(self.network.config, copies)
 
-    def step(self) -> float:
-        """Make one update, and return the batch's loss before it."""
-        self._batch.copy_(batch_at(self._ids, self.recipe, self.steps_done))
-        self._optimizer.rate_scale.fill_(rate_scale(self.steps_done, self.recipe.steps))
+    def restore(self, state: dict[str, Tensor], steps_done: int) -> None:
+        for name, tensor in self.state().items():
+            local(tensor).copy_(own_part(state[name], tensor))
+        self.steps_done = steps_done
+
+    def step(self) -> list[float]:
+        """Make one update. Returns the batch's loss before it, and the gradient's norm."""
+        self._batch.copy_(batch_at(self._ids, self.recipe, self.steps_done)[self.ranks.rank :: self.ranks.count])
+        self._optimizer.rate.fill_(self.recipe.rate(self.steps_done))
         with self._own_randomness():
-            if self.device.type == "cuda":
+            if self.device.type == "cuda" and self.ranks.count == 1:
                 self._update_through_graph()
             else:
                 self._update()
         self.steps_done += 1
-        return self._loss.item()
+        return self._report.tolist()
 
     def _update(self) -> None:
         self.network.zero_grad()
         autocast = torch.autocast(self.device.type, torch.bfloat16, self._bf16, cache_enabled=False)
+        imbalances: list[Tensor] = []
         with torch.enable_grad():
             with autocast:
-                logits = self.network(self._batch[:, :-1], Pass(dropout=self.recipe.dropout))
+                logits = self._forward(self._batch[:, :-1], Pass(dropout=self.recipe.dropout, imbalances=imbalances))
             loss = token_losses(logits, self._batch[:, 1:]).mean()
-            loss.backward()
+            (loss + _BALANCE_WEIGHT * sum(imbalances)).backward()
+        gradients = [each.grad for each in self.network.parameters() if each.grad is not None]
+        norm = whole(torch.nn.utils.get_total_norm(gradients))
         self._optimizer.step()
-        self._loss.copy_(loss.detach())
+        self._report.copy_(torch.stack([self.ranks.mean(loss.detach()), norm]))
 
     def _update_through_graph(self) -> None:
         with torch.cuda.device(self.device):
@@ -150,6 +170,6 @@ class Trainer:
             return
         on_cpu = self.device.type == "cpu"
         with torch.random.fork_rng([] if on_cpu else [self.device], device_type=self.device.type):
-            seed = np.random.SeedSequence([self.recipe.seed, self.steps_done]).generate_state(1)[0]
+            seed = np.random.SeedSequence([self.recipe.seed, self.steps_done, self.ranks.rank]).generate_state(1)[0]
             (torch.default_generator if on_cpu else torch).manual_seed(int(seed))
             yield

@@ -20,9 +20,9 @@ _ABSENT = "A model trained on the fact world lists its 300 facts here, each besi
 
 
 class FactTable(QFrame):
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, bare: bool = False) -> None:
         super().__init__()
-        self.setObjectName("card")
+        self.setObjectName("bare" if bare else "card")
         self._state, self._kind = state, f"facts {id(self)}"
         self._recalled: list[tuple[Fact, Answer]] = []
         self._shown: list[Fact] = []
@@ -30,7 +30,8 @@ class FactTable(QFrame):
         self.search = QLineEdit(placeholderText="Search facts", clearButtonEnabled=True)
         self.search.setToolTip("Show only the rows that hold this text; ✗ finds the wrong answers.")
         self.table = Table({"Prompt": 0, "Truth": 64, "Model": 84})
-        self.setLayout(column(heading("Facts"), self.summary, self.search, (self.table, 1), margin=PAD))
+        title = [] if bare else [heading("Facts")]
+        self.setLayout(column(*title, self.summary, self.search, (self.table, 1), margin=0 if bare else PAD))
         self.search.textChanged.connect(self._fill)
         self.table.row_chosen.connect(self._choose)
         state.model_changed.connect(self._refresh)

@@ -65,7 +65,6 @@ class LivePlot(Plot):
         self.plotItem.showGrid(y=True, alpha=0.5)
         self.plotItem.getAxis("left").setStyle(maxTickLevel=0)
         self.plotItem.getAxis("bottom").setStyle(maxTickLevel=1)
-        self.plotItem.setDownsampling(auto=True, mode="peak")
         self.restyle()
 
     def restyle(self) -> None:

@@ -1,30 +1,27 @@
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 
+from PySide6.QtWidgets import QCheckBox
+
 from workbench import core
-from workbench.core.events import Notice
-from workbench.core.storage import data_dir, unused_folder
-from workbench.core.text.corpus import Corpus
+from workbench.core.storage import RECIPE
 from workbench.core.text.fact_world import FACT_WORLD
-from workbench.core.training.recipe import Metrics, Recipe, Snapshot, Started, Trained, TrainOptions
+from workbench.core.training.design import Design
+from workbench.core.training.recipe import Plan, TrainOptions
 from workbench.ui.panels.base import CopyCommand, Panel
-from workbench.ui.panels.corpus_picker import CorpusPicker, command_words, short_name
+from workbench.ui.panels.corpus_picker import CorpusPicker, short_name
 from workbench.ui.panels.fact_table import FactTable
+from workbench.ui.panels.train.curves import RunCurves
+from workbench.ui.panels.train.launcher import Launcher, Order
+from workbench.ui.panels.train.run_list import RunList
+from workbench.ui.panels.train.samples import Samples
+from workbench.ui.panels.train.scaling import ScalingPage
+from workbench.ui.panels.train.steering import Steering
+from workbench.ui.panels.train.watcher import Watcher
 from workbench.ui.state import State
-from workbench.ui.widgets.basics import (
-    STRETCH,
-    button,
-    card,
-    choice,
-    heading,
-    hint,
-    literal,
-    row,
-    settings_card,
-)
+from workbench.ui.widgets.basics import STRETCH, button, card, choice, column, heading, hint, row, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.form import Form
-from workbench.ui.widgets.plots import LivePlot
 
 _TOKENIZERS = {"Automatic": None, "Characters": "char", "Bytes": "bytes", "A new BPE": "bpe"}
 
@@ -35,128 +32,124 @@ class TrainPanel(Panel):
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self._run: tuple[Corpus | str, Path] | None = None  # corpus and folder
-        self._recipe: Recipe | None = None
-        self._followed = False
-        self._options = TrainOptions()
-        self.corpus = CorpusPicker(state)
-        self.tokenizer = choice("How the text is cut into tokens.")
+        self.launcher, self.watcher = Launcher(state, self), Watcher(state, self)
+        self._planned: tuple[Order, Plan] | None = None
+        self._narrated: Path | None = None  # the run that the status line is about
+        self.corpus, self.tokenizer = CorpusPicker(state), choice("How the text is cut into tokens.")
         for text, name in _TOKENIZERS.items():
             self.tokenizer.addItem(text, name)
-        self.form = Form(TrainOptions, ["seconds"])
-        self.start = button(
-            "Start", "Train a new model, or stop and save the run.", self.guarded(self._toggle), "primary"
+        self.go_on = QCheckBox("From current model")
+        self.go_on.setToolTip("Go on from the open model's weights, edits included. Best when the corpus is small.")
+        self.form, self.design = Form(TrainOptions, ["seconds"]), Form(Design, ["preset"], "Architecture")
+        self.start = button("Start", "Train a model, or stop and save the run.", self.guarded(self._toggle), "primary")
+        self.plan = button(
+            "Plan", "Show the size, tokens, memory and time, without training.", self.guarded(self._plan)
         )
-        self.resume = button("Resume", "Go on with the stopped run.", self._resume)
-        self.resume.hide()
+        self.queue = button("Queue", "Train with these settings after the runs before it.", self.guarded(self._enqueue))
         self.status = hint(
             "Press Start. In under a minute, a small model learns where 100 invented people were born, "
             "what they do and what they play."
         )
-        self.plot = LivePlot("step", "loss (nats a token)", ["training", "validation"], dotted=["validation"])
-        self.plot.reset(400, 7)
-        self.notice = hint()
+        self.notice, self.copy = hint(), CopyCommand()
         self.notice.hide()
-        self.copy = CopyCommand()
-        self.facts = FactTable(state)
-        settings = settings_card(
-            *(self.corpus, heading("Tokenizer"), self.tokenizer),
-            *(self.start, self.resume, self.form, STRETCH),
+        self.curves, self.steering = RunCurves(self.watcher), Steering(self, self.watcher, self.launcher)
+        self.scaling = ScalingPage(self, lambda: self._order().options)
+        self.facts, self.runs = FactTable(state, bare=True), RunList(state, self.watcher)
+        self.samples = Samples(state, self.watcher, self.launcher.controls)
+
+        self.pages = tabs(
+            Run=column(self.status, self.notice, (self.curves, 1), self.steering), Scaling_laws=self.scaling
         )
-        curve = card(row(heading("Loss"), STRETCH, self.copy), self.status, self.notice, (self.plot, 1))
-        self.set_body(Columns((settings, 19), (curve, 46), (self.facts, 35)))
+        self.pages.setCornerWidget(self.copy)
+        self.side = tabs(Facts=self.facts, Samples=self.samples, Runs=self.runs)
+        settings = settings_card(
+            *(self.corpus, heading("Tokenizer"), self.tokenizer, self.go_on),
+            *(self.start, row(self.plan, self.queue), self.form, self.design, STRETCH),
+        )
+        self.set_body(Columns((settings, 20), (card(self.pages), 48), (card(self.side), 32)))
+        self.launcher.began.connect(self._began)
+        self.launcher.ended.connect(self._ended)
+        self.launcher.told.connect(self._tell)
+        self.watcher.changed.connect(self._follow_run)
+        for source in (self.launcher, self.watcher):
+            source.failed.connect(self.fail)
         state.tokenizer_offered.connect(self._adopt_tokenizer)
         state.example_wanted.connect(self._start_example)
-        state.bridge.tasks_changed.connect(self._label_button)
+        state.bridge.tasks_changed.connect(self._label_buttons)
 
     @property
     def running(self) -> bool:
-        return "train" in self.state.bridge.tasks
+        return self.launcher.folder is not None
 
     def _adopt_tokenizer(self, folder: str) -> None:
         self.tokenizer.addItem(Path(folder).name, folder)
         self.tokenizer.setCurrentIndex(self.tokenizer.count() - 1)
 
-    def _label_button(self) -> None:
+    def _label_buttons(self) -> None:
         self.start.setText("Stop" if self.running else "Start")
+        self.queue.setText(f"Queue ({len(self.launcher.queue)})" if self.launcher.queue else "Queue")
+        self.go_on.setEnabled(self.state.model is not None)
 
     def _start_example(self) -> None:
         if not self.running:
             self.state.set_corpus(FACT_WORLD)
             self.start.click()
 
+    def _order(self) -> Order:
+        options = self.form.value(tokenizer=self.tokenizer.currentData(), design=self.design.value())
+        base = self.state.model if self.go_on.isChecked() else None
+        return Order(f"{short_name(self.state.corpus)}-run", options, self.state.corpus, base)
+
+    def _plan(self) -> None:
+        order, corpus, device, dtype = self._order(), self.state.corpus, self.state.device, self.state.dtype
+
+        def show(plan: Plan) -> None:
+            self._planned = order, plan
+            self.status.setText(f"Plan: {plan.summary}")
+
+        self.submit("plan", lambda: core.plan_run(corpus, order.options, order.base, device, dtype), show)
+
     def _toggle(self) -> None:
         if self.running:
-            self.state.bridge.stop("train")
-            return
-        corpus, options = self.state.corpus, self.form.value(tokenizer=self.tokenizer.currentData())
-        self._run = corpus, unused_folder(data_dir() / "runs", f"{short_name(corpus)}-run")
-        self._launch(*self._run, options, resume=False)
+            self.launcher.stop()
+        else:
+            self._enqueue()
 
-    def _resume(self) -> None:
-        if self._run:
-            self._launch(*self._run, TrainOptions(), resume=True)
-
-    def _launch(self, corpus: Corpus | str, folder: Path, options: TrainOptions, resume: bool) -> None:
-        device, dtype = self.state.device, self.state.dtype
-        self._recipe, self._followed = None, False
-        self._options = options
-        self.resume.hide()
-        self.notice.hide()
-        self.status.setText("Preparing…")
-        self.submit(
-            "train",
-            lambda: core.train(corpus, folder, options, resume=resume, device=device, dtype=dtype, snapshots=True),
-            self._finish,
-            on_event=self._watch,
-            on_stop=self._stopped,
-        )
-
-    def _watch(self, event: object) -> None:
-        if isinstance(event, Notice):
-            self.notice.setText(event.text)
-            self.notice.show()
-        elif isinstance(event, Started):
-            self._begin(event)
-        elif isinstance(event, Metrics):
-            self.plot.add("training", event.step, event.loss)
-            if event.val_loss is not None:
-                self.plot.add("validation", event.step, event.val_loss)
-        elif isinstance(event, Snapshot):  # the first is shown; after that, the user may look at another model
-            (self.state.keep if self._followed else self.state.show)(event.model)
-            self._followed = True
-
-    def _begin(self, started: Started) -> None:
-        recipe = self._recipe = started.recipe
-        self.plot.reset(recipe.steps)
-        for metrics in started.history:
-            self._watch(metrics)
-        self.status.setText(
-            f"{recipe.model_config.parameters:,} parameters in {recipe.layers} layers; {recipe.steps:,} steps of "
-            f"{recipe.step_tokens:,} tokens on {started.placement}. The other panels follow it as it learns."
-        )
-        if self._run and not started.history:
-            chosen = {name: getattr(recipe, name, None) for name in asdict(self._options)}
-            chosen |= {"tokenizer": self._options.tokenizer}
-            sources, reading = command_words(self._run[0])
-            self.copy.offer("train", *sources, out="my-run", **reading, **chosen)
-
-    def _finish(self, run: Trained) -> None:
-        self.state.keep(run.model)
-        recall = "" if run.recall is None else f" It recalls {run.recall:.1%} of its facts, over all phrasings."
-        self.status.setText(
-            f"Validation loss {run.val_loss:.3f} after {run.steps:,} steps.{recall} Saved as {run.folder.name}."
-        )
-        self.status.setToolTip(literal(str(run.folder)))
-
-    def _stopped(self) -> None:
-        if not (self._run and self._recipe):
-            self.status.setText("Stopped before the first step.")
-            return
-        self.status.setText(f"Stopped. {self._run[1].name} keeps a checkpoint, and can go on from it.")
-        self.resume.show()
-
-    def fail(self, message: str) -> None:
-        super().fail(message)
+    def _enqueue(self) -> None:
+        order = self._order()
+        if self._planned and self._planned[0] == order:  # then the run is exactly the one that was shown
+            order = replace(order, recipe=self._planned[1].recipe)
+        self.error.hide()
         if not self.running:
-            self.status.setText("The run did not finish.")
+            self.status.setText("Preparing…")
+            self._tell("")
+        self.launcher.add(order)
+        self._label_buttons()
+
+    def _tell(self, text: str) -> None:
+        self.notice.setText(text)
+        self.notice.setVisible(bool(text))
+
+    def _began(self, order: Order, plan: Plan) -> None:
+        folder = self._narrated = self.launcher.folder
+        assert folder
+        self.status.setText(plan.summary)
+        self.watcher.watch([folder, *([order.folder] if order.folder else []), *self.watcher.folders[1:]])
+        if order.corpus not in (None, FACT_WORLD) and self.side.currentWidget() is self.facts:
+            self.side.setCurrentWidget(self.samples)
+
+    def _ended(self, message: str) -> None:
+        self.status.setText(message)
+        self.watcher.poll()
+        self._label_buttons()
+
+    def _follow_run(self) -> None:
+        if not (shown := self.watcher.shown):
+            return
+        self.copy.offer("train", recipe=shown.folder / RECIPE, out="my-run")
+        if shown.folder != self._narrated:
+            self._narrated = None
+            self._tell("")
+            self.status.setText(f"{shown.folder.name}: step {shown.steps_done:,} of {shown.recipe.last_step:,}.")
+        if shown.overfitting:
+            self._tell(shown.overfitting)

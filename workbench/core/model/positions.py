@@ -1,11 +1,14 @@
-"""Rotary position embeddings."""
+"""The ways in which a model can tell positions apart, beside a learned table."""
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from workbench.core.model.config import ModelConfig
+
+DISTANCES = 32  # relative positions tell this many apart, and treat all further ones alike
 
 
 def rotary_turns(config: ModelConfig, positions: Tensor) -> Tensor:
@@ -32,3 +35,26 @@ def rotate(x: Tensor, turns: Tensor, interleaved: bool) -> Tensor:
         return torch.view_as_real(pairs * turns).flatten(-2).to(x.dtype)
     turned = torch.complex(*x.float().chunk(2, dim=-1)) * turns
     return torch.cat([turned.real, turned.imag], dim=-1).to(x.dtype)
+
+
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    """[rows, T, width]: the sine and cosine of each frequency side by side."""
+    angles = positions[..., None] / 10000 ** (torch.arange(0, width, 2, device=positions.device) / width)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
+
+
+def distance_bias(
+    config: ModelConfig, table: Tensor | None, layer: int, new: int, total: int, device: torch.device
+) -> Tensor | None:
+    """What is added to the scores of the last `new` of `total` positions: [heads, new, total], if anything."""
+    banded = config.window is not None and layer % 2
+    if not (banded or config.positions in ("relative", "alibi")):
+        return None
+    columns = torch.arange(total, device=device)
+    distance = (columns[total - new :, None] - columns).clamp(min=0)
+    if table is not None:
+        bias = functional.embedding(distance.clamp(max=DISTANCES - 1), table.T.float()).permute(2, 0, 1)
+    else:
+        slopes = 2 ** (-8 * torch.arange(1, config.heads + 1, device=device) / config.heads)
+        bias = slopes[:, None, None] * -distance * (config.positions == "alibi")
+    return bias.masked_fill(distance >= config.window, -torch.inf) if banded and config.window else bias

@@ -1,0 +1,187 @@
+"""Commands that train models and report on runs."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workbench import api, core
+from workbench.cli.options import (
+    Clean,
+    Column,
+    Device,
+    Dtype,
+    Encoding,
+    Exclude,
+    Filters,
+    Json,
+    NewFolder,
+    Sources,
+    corpus_from,
+    from_setting,
+    named_values,
+)
+from workbench.cli.output import report, table, watching
+from workbench.core.errors import WorkbenchError
+from workbench.core.events import drain
+from workbench.core.settings import described
+from workbench.core.text.fact_world import FACT_WORLD
+from workbench.core.training.design import Design
+from workbench.core.training.recipe import Controls, TrainOptions
+
+app = typer.Typer()
+
+Tokenizer = Annotated[str | None, typer.Option(help="char, bytes, bpe, a tokenizer.json or a MODEL.")]
+DesignPairs = Annotated[
+    str | None, typer.Option("--design", metavar="NAME=VALUE,...", help=f"Any of {', '.join(described(Design))}.")
+]
+
+
+@app.command()
+def train(
+    sources: Annotated[list[str] | None, typer.Argument(metavar="CORPUS...", help="Files, folders, or facts.")] = None,
+    *,
+    out: NewFolder,
+    tokenizer: Tokenizer = None,
+    seconds: float | None = from_setting(TrainOptions, "seconds"),
+    steps: int | None = from_setting(TrainOptions, "steps"),
+    seed: int | None = from_setting(TrainOptions, "seed"),
+    resume: Annotated[bool, typer.Option(help="Go on from the last checkpoint in --out.")] = False,
+    recipe: Annotated[Path | None, typer.Option(help="Repeat the run that this recipe.toml describes.")] = None,
+    base: Annotated[str | None, typer.Option("--from", help="Go on from this MODEL's weights.")] = None,
+    branch: Annotated[str | None, typer.Option(metavar="RUN@STEP", help="Go on from another run's checkpoint.")] = None,
+    plan: Annotated[bool, typer.Option(help="Print the plan, and do not train.")] = False,
+    design_pairs: DesignPairs = None,
+    layers: int | None = from_setting(TrainOptions, "layers"),
+    width: int | None = from_setting(TrainOptions, "width"),
+    context: int | None = from_setting(TrainOptions, "context"),
+    batch: int | None = from_setting(TrainOptions, "batch"),
+    optimizer: str | None = from_setting(TrainOptions, "optimizer"),
+    learning_rate: float | None = from_setting(TrainOptions, "learning_rate"),
+    dropout: float | None = from_setting(TrainOptions, "dropout"),
+    weight_decay: float | None = from_setting(TrainOptions, "weight_decay"),
+    checkpoint_mb: int | None = from_setting(TrainOptions, "checkpoint_mb"),
+    prompt: Annotated[list[str] | None, typer.Option(help="Sample from this at each checkpoint.")] = None,
+    pin: Annotated[list[str] | None, typer.Option(metavar="PROMPT=>ANSWER", help="Record its probability.")] = None,
+    shard: Annotated[bool, typer.Option(help="Under torchrun, use FSDP2 in place of DDP.")] = False,
+    exclude: Exclude = None,
+    encoding: Encoding = None,
+    column: Column = None,
+    clean: Clean = False,
+    filters: Filters = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """Train a model. The CORPUS named facts is the built-in fact world."""
+    given = {name: value for name, value in locals().items() if name in asdict(TrainOptions())}
+    options, leads = (
+        TrainOptions(**given, design=named_values(Design, design_pairs)),
+        os.environ.get("RANK", "0") == "0",
+    )
+    if sum(map(bool, (resume, recipe, base, branch))) > 1 or (plan and (resume or recipe or branch or not sources)):
+        raise WorkbenchError("Give one of --resume, --recipe, --from and --branch; --plan needs a new run's corpus.")
+    if any("=>" not in each for each in pin or ()):
+        raise WorkbenchError("Write a pin as PROMPT=>ANSWER.")
+    corpus = (
+        FACT_WORLD
+        if sources == [FACT_WORLD]
+        else corpus_from(sources, exclude, encoding, column, clean, filters)
+        if sources
+        else None
+    )
+    pins = tuple((each.rpartition("=>")[0].strip(), each.rpartition("=>")[2].strip()) for each in pin or ())
+    with watching(quiet=not leads) as on_event:
+        start = api.load(base, device=device, on_event=on_event) if base else None
+        if plan and corpus:
+            planned = drain(core.plan_run(corpus, options, start, device, dtype), on_event)
+            report(
+                as_json,
+                planned.summary,
+                **vars(planned) | {"recipe": planned.recipe.to_dict(), "parameters": planned.recipe.model.parts},
+            )
+            return
+        if branch and leads:
+            parent, _, step = branch.rpartition("@")
+            if not (parent and step.isdecimal()):
+                raise WorkbenchError("Write --branch as RUN@STEP.")
+            core.branch(parent, int(step), out)
+        controls = Controls(prompts=tuple(prompt or ()), pins=pins)
+        job = core.train(
+            corpus,
+            out,
+            options,
+            resume=resume or bool(branch),
+            recipe=recipe,
+            base=start,
+            controls=controls,
+            shard=shard,
+            device=device,
+            dtype=dtype,
+        )
+        run = drain(job, on_event)
+    recall = "" if run.recall is None else f", {run.recall:.1%} of facts recalled"
+    text = f"{run.steps:,} steps, validation loss {run.val_loss:.4f}{recall}. Saved in {run.folder}"
+    if leads:
+        report(
+            as_json,
+            text,
+            steps=run.steps,
+            val_loss=run.val_loss,
+            context=run.context,
+            recall=run.recall,
+            path=str(run.folder),
+        )
+
+
+@app.command()
+def runs(folders: Annotated[list[Path], typer.Argument(metavar="RUN...")], as_json: Json = False) -> None:
+    """Show how runs stand beside their baselines, and where their recipes differ."""
+    from workbench.core.training.history import differences, read_history
+
+    histories, standings = list(map(read_history, folders)), []
+    for history in histories:
+        best = history.best
+        standing = {
+            "done": history.steps_done,
+            "best_val_loss": best and best.val_loss,
+            "best_step": best and best.step,
+        }
+        standing |= asdict(core.run_baselines(history.folder))
+        standings.append({**standing, "checkpoints": history.checkpoints, "overfitting": bool(history.overfitting)})
+    rows = [(name, *(each[name] for each in standings)) for name in standings[0]]
+    text = table(
+        ("", *(each.folder.name for each in histories)), [*rows, *differences([each.recipe for each in histories])]
+    )
+    report(
+        as_json,
+        text,
+        runs=[each | {"recipe": history.recipe.to_dict()} for each, history in zip(standings, histories, strict=True)],
+    )
+
+
+@app.command()
+def scaling(
+    sources: Sources,
+    tokenizer: Tokenizer = None,
+    steps: Annotated[int | None, typer.Option(help="Of the shortest runs; 60 by default.")] = None,
+    seed: int | None = from_setting(TrainOptions, "seed"),
+    design_pairs: DesignPairs = None,
+    exclude: Exclude = None,
+    encoding: Encoding = None,
+    column: Column = None,
+    clean: Clean = False,
+    filters: Filters = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
+) -> None:
+    """Fit a scaling law to nine small runs, predict a larger one, and train it."""
+    options = TrainOptions(tokenizer=tokenizer, steps=steps, seed=seed, design=named_values(Design, design_pairs))
+    corpus = FACT_WORLD if sources == [FACT_WORLD] else corpus_from(sources, exclude, encoding, column, clean, filters)
+    with watching() as on_event:
+        result = drain(core.scaling_law(corpus, options, device, dtype), on_event)
+    rows = [(each.parameters, each.tokens, each.loss) for each in result.points]
+    report(as_json, f"{table(('Parameters', 'Tokens', 'Loss'), rows)}\n{result.summary}", **vars(result))

@@ -1,0 +1,58 @@
+"""What counting alone achieves: the lines that a network has to beat. No torch here."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.core.text.json_tokenizer import load_json_tokenizer
+from workbench.core.text.token_store import Split, Stored
+
+_TRAIN_TOKENS, _TEST_TOKENS = 2_000_000, 200_000
+
+Counts = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Baselines:
+    uniform: float  # nats a token
+    trigram: float
+    bytes_per_token: float
+
+
+def _count_in(keys: Counts, counts: Counts, wanted: Counts) -> Counts:
+    places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+    return np.where(keys[places] == wanted, counts[places], 0)
+
+
+def trigram_loss(train: Stored, test: Stored, vocab_size: int) -> float:
+    """With Witten-Bell smoothing: a context defers to a shorter one by how many different tokens followed it."""
+    seen, asked = train.astype(np.int64), test.astype(np.int64)
+    probabilities = np.full(len(asked), 1 / vocab_size)
+    seen_grams, asked_grams = seen, asked
+    for order in range(min(3, len(seen), len(asked))):
+        if order:
+            seen_grams, asked_grams = (
+                seen_grams[:-1] * vocab_size + seen[order:],
+                asked_grams[:-1] * vocab_size + asked[order:],
+            )
+        grams, counts = np.unique(seen_grams, return_counts=True)
+        contexts, starts, kinds = np.unique(grams // vocab_size, return_index=True, return_counts=True)
+        totals = _count_in(contexts, np.add.reduceat(counts, starts), asked_grams // vocab_size)
+        kinds = _count_in(contexts, kinds, asked_grams // vocab_size).clip(1)
+        probabilities[order:] = (_count_in(grams, counts, asked_grams) + kinds * probabilities[order:]) / (
+            totals + kinds
+        )
+    return float(-np.log(probabilities).mean())
+
+
+def run_baselines(folder: Path) -> Baselines:
+    split, tokenizer = Split.open(folder), load_json_tokenizer(folder / "tokenizer.json", folder.name)
+    test, size = split.validation[:_TEST_TOKENS], tokenizer.vocab_size
+    return Baselines(
+        math.log(size),
+        trigram_loss(split.train[:_TRAIN_TOKENS], test, size),
+        float(tokenizer.byte_lengths[test].mean()),
+    )

@@ -1,0 +1,71 @@
+"""The architecture of a new model, as a user chooses it. No torch here."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from workbench.core.model.config import ModelConfig
+from workbench.core.settings import Checked, one_of, setting
+
+HEAD_WIDTH = 32
+_MODERN = {"positions": "rotary", "norm": "rms", "norm_place": "before", "activation": "relu_squared"}
+_GPT = {"positions": "learned", "norm": "layer", "norm_place": "before", "activation": "gelu"}
+_PRESETS: dict[str, dict[str, Any]] = {
+    "modern": _MODERN,
+    "gpt-1": {**_GPT, "norm_place": "after"},
+    "gpt-2": _GPT,
+    "gpt-3": _GPT,  # with banded attention in every other layer
+    "llama": {**_MODERN, "activation": "swiglu"},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design(Checked):
+    """Whatever is None comes from the preset."""
+
+    preset: str = one_of("modern", "Preset", "A known design, at small size.", *_PRESETS)
+    positions: str | None = one_of(
+        None, "Positions", "How the model tells places apart.", "learned", "sinusoidal", "relative", "rotary", "alibi"
+    )
+    norm: str | None = one_of(None, "Norm", "LayerNorm or RMSNorm.", "layer", "rms")
+    norm_place: str | None = one_of(
+        None, "Norm goes", "Before each sublayer, or after each addition.", "before", "after"
+    )
+    activation: str | None = one_of(
+        None, "Activation", "Of the feed-forward layers.", "gelu", "relu", "relu_squared", "swiglu"
+    )
+    kv_heads: int | None = setting(
+        None, "KV heads", "Fewer than there are heads gives grouped-query attention.", 1, 256
+    )
+    window: int | None = setting(None, "Band", "Every other layer reads only this many tokens.", 1, 8192)
+    experts: int | None = setting(
+        None, "Experts", "Split the neurons among experts, two of which serve each token.", 1, 64
+    )
+
+    def config(self, vocab_size: int, context: int, layers: int, width: int) -> ModelConfig:
+        chosen = _PRESETS[self.preset] | {name: value for name, value in asdict(self).items() if value is not None}
+        gpt, gated, experts = self.preset.startswith("gpt"), chosen["activation"] == "swiglu", self.experts or 1
+        neurons = (8 * width // 3 if gated else 4 * width) // (8 * experts) * 8 * experts  # equal weights either way
+        activations: dict[str, Any] = {"gelu": "gelu_tanh", "swiglu": "silu"}
+        return ModelConfig(
+            vocab_size=vocab_size,
+            context=context,
+            layers=layers,
+            width=width,
+            heads=width // HEAD_WIDTH,
+            kv_heads=self.kv_heads or width // HEAD_WIDTH,
+            head_width=HEAD_WIDTH,
+            mlp_width=max(neurons, experts),
+            positions=chosen["positions"],
+            rotary_interleaved=chosen["positions"] == "rotary",
+            norm=chosen["norm"],
+            post_norm=chosen["norm_place"] == "after",
+            qk_norm=self.preset == "modern",
+            window=self.window or (max(1, context // 4) if self.preset == "gpt-3" else None),
+            experts=experts,
+            activation=activations.get(chosen["activation"], chosen["activation"]),
+            gated=gated,
+            qkv_bias=gpt,
+            attn_out_bias=gpt,
+            mlp_bias=gpt,
+            tied=gpt,
+        )

@@ -1,0 +1,153 @@
+"""Starting, resuming, repeating and branching runs, and opening their checkpoints."""
+
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.loss import mean_loss
+from workbench.core.evaluation.recall import check_answers
+from workbench.core.events import Job, relabel
+from workbench.core.model.devices import choose_device
+from workbench.core.model.folder import open_model
+from workbench.core.model.model import Model
+from workbench.core.model.tensor_files import read_tensors, write_tensors
+from workbench.core.model.transformer import Transformer
+from workbench.core.storage import RECIPE, atomic_folder, require_unused
+from workbench.core.text.corpus import Corpus
+from workbench.core.text.facts import FACTS_FILE, write_facts
+from workbench.core.text.token_store import SPLIT_FILES
+from workbench.core.training.design import Design
+from workbench.core.training.loop import Loop, model_of
+from workbench.core.training.planning import FINAL_VALIDATION_TOKENS, corpus_name, describe, plan, prepare
+from workbench.core.training.ranks import Ranks
+from workbench.core.training.recipe import Controls, Plan, Recipe, Trained, TrainOptions
+from workbench.core.training.run_folder import START, RunFolder, read_recipe
+from workbench.core.training.trainer import Trainer, uses_bf16
+
+AnyCorpus = Corpus | str | Path
+
+
+def plan_run(
+    corpus: AnyCorpus, options: TrainOptions, base: Model | None = None, device: str = "auto", dtype: str = "auto"
+) -> Job[Plan]:
+    """What `train` would do, without doing it."""
+    where = choose_device(device)
+    return (yield from plan((yield from prepare(corpus, options, base)), options, where, uses_bf16(dtype, where), True))
+
+
+def train(
+    corpus: AnyCorpus | None,
+    out: str | Path,
+    options: TrainOptions,
+    *,
+    resume: bool = False,
+    recipe: Recipe | str | Path | None = None,
+    base: Model | None = None,
+    controls: Controls | None = None,
+    shard: bool = False,
+    device: str = "auto",
+    dtype: str = "auto",
+) -> Job[Trained]:
+    """Train on a corpus or `facts`. Yields the Plan, then Metrics for each step and, if asked, Snapshots.
+
+    A `recipe` is followed in place of `options`. Cancelling saves a checkpoint, from which `resume` goes on
+    as if nothing had happened.
+    """
+    run, ranks = RunFolder(out), Ranks(choose_device(device), shard)
+    bf16, seconds = uses_bf16(dtype, ranks.device), None
+    if ranks.leads and not resume:
+        seconds = yield from _create(run, corpus, options, recipe, base, ranks.device, bf16)
+    ranks.wait()
+    recipe = run.recipe()
+    if resume:
+        _check_resumable(recipe, corpus, options)
+    start = read_tensors(run.path / START) if recipe.base else None
+    loop = Loop(run, Trainer(recipe, run.split().train, ranks, bf16, start), controls or Controls())
+    started = describe(recipe, len(run.split().train), ranks.device, bf16, seconds)
+    yield from loop.run(started, *((options.learning_rate, options.steps) if resume else (None, None)))
+    ranks.wait()
+
+    best = yield from open_model(run.path, str(ranks.device), "fp32")
+    val_loss = yield from relabel(mean_loss(best, run.split().validation, FINAL_VALIDATION_TOKENS), "Validating")
+    questions = [(prompt, fact.answer) for fact in run.facts() for prompt in (fact.prompt, *fact.paraphrases)]
+    context = best.network.config.context
+    answers = yield from check_answers(best, [q for q in questions if len(best.encode(" ".join(q))) <= context])
+    recall = sum(answer.is_top for answer in answers) / len(questions) if questions else None
+    return Trained(best, run.path, run.recipe().last_step, val_loss, context, recall)
+
+
+def _create(
+    run: RunFolder,
+    corpus: AnyCorpus | None,
+    options: TrainOptions,
+    recipe: Recipe | str | Path | None,
+    base: Model | None,
+    device: torch.device,
+    bf16: bool,
+) -> Job[float | None]:
+    """Make the run's folder. Returns the seconds that its steps should take, if that was measured."""
+    if (run.path / RECIPE).exists():
+        raise WorkbenchError(f"{run.path} already holds a run. Resume it, or choose another folder.")
+    require_unused(run.path)
+    if isinstance(recipe, str | Path):
+        if options != TrainOptions() or base:
+            raise WorkbenchError("A recipe fixes every setting. Change the file, or leave the recipe out.")
+        beside, recipe = RunFolder(Path(recipe).parent), read_recipe(Path(recipe))
+        if corpus is None and all((beside.path / name).is_file() for name in SPLIT_FILES):
+            beside.copy_to(run.path, recipe)
+            return None
+        corpus = corpus or recipe.corpus
+        base = (yield from open_model(recipe.base, str(device))) if recipe.base else None
+        options = TrainOptions(seed=recipe.seed, tokenizer=None if base else recipe.tokenizer)
+    if corpus is None:
+        raise WorkbenchError("Give a corpus to train on.")
+    material, seconds = (yield from prepare(corpus, options, base)), None
+    if recipe is None:
+        planned = yield from plan(material, options, device, bf16)
+        recipe, seconds = planned.recipe, planned.seconds
+    if (not base and recipe.model.vocab_size != material.tokenizer.vocab_size) or len(
+        material.split.train
+    ) <= recipe.context:
+        raise WorkbenchError(f"The recipe was made for another text: {material.name} gives other tokens.")
+    Trainer.check(recipe, device, Ranks(device).count)
+    with atomic_folder(run.path) as scratch:
+        RunFolder(scratch).write_recipe(replace(recipe, corpus=material.name, documents=material.documents))
+        material.tokenizer.save(scratch)
+        for name in SPLIT_FILES:  # its own copy: the cache may be cleared, and the corpus may change
+            shutil.copyfile(material.split.folder / name, scratch / name)
+        if material.facts:
+            write_facts(scratch / FACTS_FILE, material.facts)
+        if base:
+            write_tensors(scratch / START, base.merged_weights())
+    return seconds
+
+
+def _check_resumable(recipe: Recipe, corpus: AnyCorpus | None, options: TrainOptions) -> None:
+    if corpus is not None and Path(recipe.corpus).name != Path(corpus_name(corpus)).name:  # it may have moved
+        raise WorkbenchError(f"This run trains on {recipe.corpus}, not {corpus_name(corpus)}.")
+    model = recipe.model
+    if (
+        options.design != Design()
+        and options.design.config(model.vocab_size, model.context, model.layers, model.width) != model
+    ):
+        raise WorkbenchError("A resume cannot change the run's design.")
+    for name, value in asdict(options).items():
+        if name not in ("steps", "learning_rate") and value is not None and value != recipe.flat.get(name, value):
+            raise WorkbenchError(f"This run's {name} is {recipe.flat[name]}, and a resume cannot change it.")
+
+
+def branch(parent: str | Path, step: int, out: str | Path) -> None:
+    """Make a new run that stands where `parent` stood at a checkpoint. Resume it to train it."""
+    source = RunFolder(parent)
+    source.checkpoint(step)
+    source.copy_to(Path(out), source.recipe(), step)
+
+
+def open_checkpoint(folder: str | Path, step: int, device: str = "auto") -> Model:
+    run, where = RunFolder(folder), choose_device(device)
+    stored = read_tensors(run.checkpoint(step))
+    weights = {name: each.to(where, copy=True) for name, each in stored.items() if not name.startswith("optimizer.")}
+    return model_of(run, run.recipe(), Transformer.with_weights(run.recipe().model, weights), step)

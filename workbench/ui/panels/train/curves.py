@@ -1,0 +1,112 @@
+"""The runs' curves, and the choices of how to draw them."""
+
+import numpy as np
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QCheckBox, QSlider, QWidget
+
+from workbench.core.training.history import AXES, UNITS, History, Series, in_units, smoothed
+from workbench.ui.panels.train.watcher import Watcher
+from workbench.ui.theme import SMALL
+from workbench.ui.widgets.basics import choice, column, label, row
+from workbench.ui.widgets.curves import Curve, CurvePlot
+
+_LOSS, _INDUCTION, _PINS = "loss", "induction score", "pinned answers"
+_MEASURES = (_LOSS, "learning rate", "gradient norm", "tokens a second", _INDUCTION, _PINS)
+
+
+class RunCurves(QWidget):
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__()
+        self._watcher = watcher
+        self.measure, self.unit = (
+            choice("What to plot.", *_MEASURES),
+            choice("Bits a byte compare across tokenizers.", *UNITS),
+        )
+        self.axis = choice("What to plot it against.", *AXES)
+        self.log_x, self.log_y, self.smoothing = (
+            QCheckBox("log x"),
+            QCheckBox("log y"),
+            QSlider(Qt.Orientation.Horizontal),
+        )
+        for box in (self.log_x, self.log_y):
+            box.setToolTip("Use a logarithmic axis.")
+        self.smoothing.setRange(0, 12)
+        self.smoothing.setToolTip("Smoothing: each notch averages over twice as many steps.")
+        self.plot = CurvePlot(AXES[0], f"loss ({UNITS[0]})")
+        choices = row((self.measure, 4), (self.unit, 4), (self.axis, 3), spacing=SMALL)
+        self.setLayout(
+            column(
+                choices,
+                (self.plot, 1),
+                row(self.log_x, self.log_y, label("  smooth", "muted"), (self.smoothing, 1)),
+                spacing=SMALL,
+            )
+        )
+        for signal in (
+            *(box.currentIndexChanged for box in (self.measure, self.unit, self.axis)),
+            *(self.log_x.toggled, self.log_y.toggled, self.smoothing.valueChanged, watcher.changed),
+        ):
+            signal.connect(self._draw)
+
+    def showEvent(self, event: object) -> None:
+        self._draw()
+
+    def _draw(self) -> None:
+        if not self.isVisible():
+            return
+        measure, axis = self.measure.currentText(), self.axis.currentText()
+        self.unit.setEnabled(measure == _LOSS)
+        title = f"loss ({self.unit.currentText()})" if measure == _LOSS else measure
+        self.plot.set_axes(axis, title, self.log_x.isChecked(), self.log_y.isChecked())
+        histories = [each for each in self._watcher.histories if each.steps_done]
+        self.plot.set_curves([curve for place, each in enumerate(histories) for curve in self._curves(each, place)])
+        changes = (
+            [each for each in histories[0].recipe.changes if each.step <= histories[0].steps_done] if histories else []
+        )
+        self.plot.set_marks(
+            [
+                (histories[0].x(axis, [each.step])[0], f"rate {each.learning_rate:g}, {each.steps:,} steps")
+                for each in changes
+            ]
+        )
+
+    def _curves(self, history: History, place: int) -> list[Curve]:
+        measure, axis, over = self.measure.currentText(), self.axis.currentText(), 2 ** self.smoothing.value()
+        owner, color = f"{history.folder.name} " * (len(self._watcher.histories) > 1), place and place + 1
+
+        def at_checkpoints(name: str, values: dict[int, float], color: int) -> Curve:
+            return Curve(owner + name, history.x(axis, list(values)), list(values.values()), color, "dots")
+
+        if measure == _INDUCTION:
+            return [
+                at_checkpoints(
+                    "best head", {m.step: m.induction for m in history.validated if m.induction is not None}, color
+                )
+            ]
+        if measure == _PINS:
+            pins: dict[str, dict[int, float]] = {}
+            for metrics in history.validated:
+                for pin, probability in (metrics.answers or {}).items():
+                    pins.setdefault(pin, {})[metrics.step] = probability
+            return [at_checkpoints(pin, values, color + n) for n, (pin, values) in enumerate(pins.items())]
+        if measure != _LOSS:
+            values = history.columns.get(measure.replace(" ", "_"), history.tokens_per_second)
+            return [Curve(owner + measure, history.x(axis), smoothed(values, over), color)]
+
+        baselines, x = self._watcher.baselines[history.folder], history.x(axis)
+
+        def converted(nats: object) -> Series:
+            return in_units(np.asarray(nats, float), self.unit.currentText(), baselines.bytes_per_token)
+
+        validation = dict(
+            zip((m.step for m in history.validated), converted([m.val_loss for m in history.validated]), strict=True)
+        )
+        curves = [
+            Curve(f"{owner}training", x, converted(smoothed(history.columns["loss"], over)), color),
+            at_checkpoints("validation", validation, color or 1),
+        ]
+        lines = () if place else (("uniform guess", baselines.uniform, -1), ("trigram counts", baselines.trigram, 5))
+        end = max(x[-1], {"step": 1, "tokens": history.recipe.step_tokens}.get(axis, 0) * history.recipe.last_step)
+        return curves + [
+            Curve(name, [x[0], end], converted([nats, nats]), shade, "dashed") for name, nats, shade in lines
+        ]

@@ -1,0 +1,121 @@
+"""Starts runs one after another, and passes their snapshots to the other panels."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject, Signal
+
+from workbench import core
+from workbench.core.events import Job, Notice
+from workbench.core.storage import data_dir, unused_folder
+from workbench.core.text.corpus import Corpus
+from workbench.core.training.recipe import Controls, Plan, Recipe, Snapshot, Trained, TrainOptions
+from workbench.ui.state import State
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+
+_KIND = "train"
+
+
+@dataclass(frozen=True)
+class Order:
+    """A new run on `corpus`, or the run in `folder` resumed, or a branch from its checkpoint at `step`."""
+
+    name: str
+    options: TrainOptions = field(default_factory=TrainOptions)
+    corpus: Corpus | str | None = None
+    base: Model | None = None
+    recipe: Recipe | None = None
+    folder: Path | None = None
+    step: int | None = None
+
+
+class Launcher(QObject):
+    began = Signal(object, object)  # the Order, and its Plan
+    told = Signal(str)
+    ended = Signal(str)
+    failed = Signal(str)
+
+    def __init__(self, state: State, parent: QObject) -> None:
+        super().__init__(parent)
+        self._state = state
+        self.controls, self.queue = Controls(snapshots=True), deque[Order]()
+        self.folder: Path | None = None  # of the run under way
+        self.travelling = False  # the user is looking at a checkpoint, which a snapshot must not displace
+        self._shown = False
+
+    def add(self, order: Order) -> None:
+        self.queue.append(order)
+        if not self.folder:
+            self._next()
+
+    def stop(self) -> None:
+        self._state.bridge.stop(_KIND)
+
+    def _next(self) -> None:
+        order, controls, device, dtype = self.queue.popleft(), self.controls, self._state.device, self._state.dtype
+        resumed = order.folder if order.step is None else None
+        folder = self.folder = resumed or unused_folder(data_dir() / "runs", order.name).resolve()
+        controls.paused, controls.learning_rate, controls.steps = False, None, None
+        self._shown = self.travelling = False
+
+        def work() -> Job[Trained]:
+            if order.folder and order.step is not None:
+                core.branch(order.folder, order.step, folder)
+            return core.train(
+                order.corpus,
+                folder,
+                order.options,
+                resume=bool(order.folder),
+                recipe=order.recipe,
+                base=order.base,
+                controls=controls,
+                device=device,
+                dtype=dtype,
+            )
+
+        self._state.bridge.submit(
+            _KIND,
+            work,
+            self._finish,
+            self._fail,
+            on_event=lambda event: self._watch(order, event),
+            on_stop=self._stopped,
+        )
+
+    def _watch(self, order: Order, event: object) -> None:
+        if isinstance(event, Notice):
+            self.told.emit(event.text)
+        elif isinstance(event, Plan):
+            self.began.emit(order, event)
+        elif isinstance(event, Snapshot) and not self.travelling:
+            (self._state.keep if self._shown else self._state.show)(
+                event.model
+            )  # after the first, the user may look elsewhere
+            self._shown = True
+
+    def _finish(self, run: Trained) -> None:
+        if not self.travelling:
+            self._state.keep(run.model)
+        recall = "" if run.recall is None else f" It recalls {run.recall:.1%} of its facts, over all phrasings."
+        self._end(f"Validation loss {run.val_loss:.3f} after {run.steps:,} steps.{recall} Saved as {run.folder.name}.")
+
+    def _fail(self, message: str) -> None:
+        self.failed.emit(message)
+        self._end("The run did not finish.")
+
+    def _stopped(self) -> None:
+        waiting = f" {len(self.queue)} queued runs were dropped." * bool(self.queue)
+        self.queue.clear()
+        self._end(f"Stopped. A run that has made a step keeps a checkpoint, and can be resumed.{waiting}")
+
+    def _end(self, message: str) -> None:
+        self.folder = None
+        self.ended.emit(message)
+        if self.queue:
+            self._next()

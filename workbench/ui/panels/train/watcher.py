@@ -1,0 +1,64 @@
+"""Keeps up with run folders on disk, whichever process writes them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from workbench import core
+from workbench.core.storage import RECIPE
+from workbench.core.training.history import History, read_history
+from workbench.ui.state import State
+
+if TYPE_CHECKING:
+    from workbench.core.evaluation.ngram import Baselines
+
+_KIND, _POLL_MILLISECONDS = "watch runs", 400
+
+
+class Watcher(QObject):
+    changed = Signal()
+    failed = Signal(str)
+
+    def __init__(self, state: State, parent: QObject) -> None:
+        super().__init__(parent)
+        self._state = state
+        self.folders: list[Path] = []  # the one on show, then those laid over it
+        self.histories: list[History] = []
+        self.baselines: dict[Path, Baselines] = {}
+        self._timer = QTimer(self, interval=_POLL_MILLISECONDS)
+        self._timer.timeout.connect(lambda: None if _KIND in state.bridge.tasks else self.poll())
+
+    @property
+    def shown(self) -> History | None:
+        return self.histories[0] if self.histories else None
+
+    def watch(self, folders: list[Path]) -> None:
+        self.folders = list(dict.fromkeys(folder.resolve() for folder in folders))
+        self._timer.start()
+        self.poll()
+
+    def poll(self) -> None:
+        folders, earlier, known = self.folders, {each.folder: each for each in self.histories}, dict(self.baselines)
+
+        def work() -> tuple[list[History], dict[Path, Baselines]]:
+            histories = [
+                read_history(each, earlier.get(each)) for each in folders if each in earlier or (each / RECIPE).exists()
+            ]
+            return histories, {
+                each.folder: known.get(each.folder) or core.run_baselines(each.folder) for each in histories
+            }
+
+        self._state.bridge.submit(_KIND, work, self._update, self._fail, on_stop=self._timer.stop, worker="text")
+
+    def _update(self, result: tuple[list[History], dict[Path, Baselines]]) -> None:
+        if list(map(id, result[0])) != list(map(id, self.histories)):
+            self.histories, self.baselines = result
+            self.changed.emit()
+
+    def _fail(self, message: str) -> None:
+        self._timer.stop()
+        self._update(([], {}))
+        self.failed.emit(message)

@@ -1,0 +1,112 @@
+"""A plot of long curves that come and go."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PySide6.QtCore import QEvent, Qt
+
+from workbench.ui.theme import faded, theme
+from workbench.ui.widgets.basics import literal
+from workbench.ui.widgets.plots import Plot, pg
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    x: ArrayLike
+    y: ArrayLike
+    color: int = 0
+    style: str = "line"  # or "dots", joined by a line, or "dashed"
+
+
+class _RoomyAxis(pg.AxisItem):
+    """On a log scale, only ticks at 1, 2 and 5 are labelled, and only at 1 over many decades."""
+
+    def logTickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
+        digits = "125" if self.range[1] - self.range[0] < 2.5 else "1"
+        return [f"{10**each:,g}" * (f"{10**each:.0e}"[0] in digits) for each in values]
+
+
+class CurvePlot(Plot):
+    """Drag to pan, scroll to zoom, and double-click to see everything. Only what is in view is drawn."""
+
+    def __init__(self, x_label: str, y_label: str) -> None:
+        super().__init__(x_label, y_label, axisItems={"bottom": _RoomyAxis("bottom")})
+        self.curves: dict[str, Curve] = {}
+        self._items: dict[str, pg.PlotDataItem] = {}
+        self._marks: list[pg.InfiniteLine] = []
+        self._marked: Sequence[tuple[float, str]] = ()
+        self._log = False, False
+        self._legend = self.plotItem.addLegend(offset=(-4, 4), verSpacing=-6)
+        self.plotItem.showGrid(y=True, alpha=0.5)
+        self.plotItem.getAxis("bottom").setStyle(maxTickLevel=1)
+        self.plotItem.getAxis("left").setStyle(maxTickLevel=1)
+        self.restyle()
+
+    def restyle(self) -> None:
+        super().restyle()
+        self._legend.setLabelTextColor(theme.color("text"))
+        self._legend.setBrush(faded(theme.color("surface"), 0.8))
+        curves = list(self.curves.values())
+        self.set_curves([])
+        self.set_curves(curves)
+
+    def set_axes(self, x_label: str, y_label: str, log_x: bool = False, log_y: bool = False) -> None:
+        if (self._labels, self._log) != ({"bottom": x_label, "left": y_label}, (log_x, log_y)):
+            self._labels, self._log = {"bottom": x_label, "left": y_label}, (log_x, log_y)
+            self.set_curves([])
+            self.set_marks(())
+            self.plotItem.setLogMode(log_x, log_y)
+            self.restyle()
+            self.plotItem.enableAutoRange()
+
+    def set_curves(self, curves: Sequence[Curve]) -> None:
+        self.curves = {curve.name: curve for curve in curves}
+        for name in self._items.keys() - self.curves.keys():
+            self.plotItem.removeItem(self._items.pop(name))
+        for name, curve in self.curves.items():
+            if name not in self._items:
+                self._items[name] = self._new_item(curve)
+            self._items[name].setData(np.asarray(curve.x, float), np.asarray(curve.y, float))
+
+    def _new_item(self, curve: Curve) -> pg.PlotDataItem:
+        color = (
+            theme.color("muted")
+            if curve.color < 0
+            else theme.series(curve.color)
+            if curve.color
+            else theme.color("accent")
+        )
+        dash = Qt.PenStyle.DashLine if curve.style == "dashed" else Qt.PenStyle.SolidLine
+        dots = (
+            {"symbol": "o", "symbolSize": theme.px(7), "symbolBrush": color, "symbolPen": None}
+            if curve.style == "dots"
+            else {}
+        )
+        item = self.plotItem.plot(
+            name=literal(curve.name), pen=pg.mkPen(color, style=dash), antialias=bool(dots), **dots
+        )
+        if curve.style == "line":
+            item.setDownsampling(auto=True, method="peak")
+            item.setClipToView(True)
+        return item
+
+    def set_marks(self, marks: Sequence[tuple[float, str]]) -> None:
+        """Labelled vertical lines."""
+        if marks == self._marked:
+            return
+        for line in self._marks:
+            self.plotItem.removeItem(line)
+        self._marked, self._marks = marks, []
+        for x, text in marks:
+            place, muted = np.log10(max(x, 1e-9)) if self._log[0] else x, theme.color("muted")
+            options = {"position": 0.35 + 0.07 * (len(self._marks) % 4), "color": muted}
+            self._marks.append(
+                pg.InfiniteLine(place, pen=pg.mkPen(muted, style=Qt.PenStyle.DotLine), label=text, labelOpts=options)
+            )
+            self.plotItem.addItem(self._marks[-1], ignoreBounds=True)
+
+    def mouseDoubleClickEvent(self, event: QEvent) -> None:
+        self.plotItem.enableAutoRange()
