@@ -9,6 +9,7 @@ from tests.benchmarks import corpus, gpu, inside, models, window
 
 BENCHMARKS = {
     "shakespeare": models.shakespeare,
+    "shakespeare-long": models.shakespeare_long,
     "dial": models.other_corpora,
     "facts": models.facts,
     "first-prediction": models.first_prediction,

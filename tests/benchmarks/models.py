@@ -30,18 +30,19 @@ def dial(corpus, out, seconds, *options):
 
 
 def shakespeare(scratch):
-    for seed, seconds in enumerate((20, 20, 20, 180)):
-        yield dial(shared("corpora/shakespeare.txt"), scratch / str(seed), seconds, "--seed", seed)
+    for seed in range(3):
+        yield dial(shared("corpora/shakespeare.txt"), scratch / str(seed), 16, "--seed", seed)
+
+
+def shakespeare_long(scratch):
+    yield dial(shared("corpora/shakespeare.txt"), scratch / "run", 180, "--seed", 3)
 
 
 def other_corpora(scratch):
-    yield dial(shared("corpora/wikitext2-test.txt"), scratch / "wiki", 40)
+    yield dial(shared("corpora/wikitext2-test.txt"), scratch / "wiki", 60)
     (scratch / "20kB.txt").write_text(shared("corpora/shakespeare.txt").read_text()[:20_000])
-    yield dial(scratch / "20kB.txt", scratch / "small", 20)
-    large = write_corpus(scratch / "100MB.txt", 10**8)
-    prepared = command("train", large, "--out", scratch / "large", "--plan")[0]
-    yield f"100MB.txt, first plan with a new BPE: {prepared:.0f} s"
-    yield dial(large, scratch / "large", 40)
+    yield dial(scratch / "20kB.txt", scratch / "small", 30)
+    yield dial(write_corpus(scratch / "100MB.txt", 10**8), scratch / "large", 60)
 
 
 def facts(scratch):

@@ -67,9 +67,11 @@ class Material:
     split: Split
     facts: list[Fact]
     base: Model | None
+    began: float  # when its preparation did, which counts against a time budget
 
 
 def prepare(corpus: Corpus | str | Path, options: TrainOptions, base: Model | None = None) -> Job[Material]:
+    began = time.perf_counter()
     seed, facts, title = options.seed or 0, [], corpus_name(corpus)
     if corpus == FACT_WORLD:
         facts = invent_facts(seed)
@@ -93,7 +95,7 @@ def prepare(corpus: Corpus | str | Path, options: TrainOptions, base: Model | No
     if not isinstance(tokenizer, JsonTokenizer):
         raise WorkbenchError(f"{name} has no tokenizer.json. Train with char, bytes, bpe or a model's.")
     split = yield from encode_corpus(corpus, tokenizer, seed, surveyed)
-    return Material(title, tokenizer, surveyed.documents["kept"], split, facts, base)
+    return Material(title, tokenizer, surveyed.documents["kept"], split, facts, base, began)
 
 
 def _warrants_bpe(surveyed: Survey) -> bool:
@@ -108,7 +110,7 @@ def corpus_name(corpus: Corpus | str | Path) -> str:
 
 def plan(material: Material, options: TrainOptions, device: torch.device, bf16: bool, timed: bool = False) -> Job[Plan]:
     """With `timed`, the machine's speed is measured even where the step count does not depend on it."""
-    started, tokens = time.perf_counter(), len(material.split.train)
+    budget, tokens = options.seconds or DEFAULT_SECONDS, len(material.split.train)
     sizes: Sequence[tuple[_Size, int]] = _LADDER
     if material.base:
         config = material.base.network.config
@@ -135,7 +137,7 @@ def plan(material: Material, options: TrainOptions, device: torch.device, bf16: 
         validated = min(len(material.split.validation), FINAL_VALIDATION_TOKENS) + CHECKPOINTS * validation_sample(
             recipe
         )
-        left = (options.seconds or DEFAULT_SECONDS) - (time.perf_counter() - started)
+        left = max(budget / 3, budget - (time.perf_counter() - material.began))
         return max(1, int(left / step_seconds / 2), int(left / step_seconds - validated / recipe.step_tokens / 3.3))
 
     best, step_seconds = _recipe(material, options, sizes[0][0], 1), math.inf
