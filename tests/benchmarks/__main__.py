@@ -1,6 +1,7 @@
 """Run the benchmarks, or those named: python -m tests.benchmarks [NAME...]. Nothing else should be running."""
 
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -27,8 +28,12 @@ BENCHMARKS = {
     "gpu": gpu.training_step,
 }
 
-for name in sys.argv[1:] or BENCHMARKS:
+names = sys.argv[1:] or list(BENCHMARKS)
+if len(names) > 1:  # a process each: torch is slower on a worker once the main thread has used it too
+    for name in names:
+        subprocess.run([sys.executable, "-m", "tests.benchmarks", name], check=True)
+else:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["WORKBENCH_HOME"] = str(Path(scratch) / "home")
-        for line in BENCHMARKS[name](Path(scratch)):
-            print(f"{name}: {line}", flush=True)
+        for line in BENCHMARKS[names[0]](Path(scratch)):
+            print(f"{names[0]}: {line}", flush=True)

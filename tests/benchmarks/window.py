@@ -6,10 +6,10 @@ from statistics import median
 
 import numpy as np
 
-import workbench
 from tests.benchmarks.corpus import paragraphs
-from tests.benchmarks.timing import python, timed
+from tests.benchmarks.timing import command, python, timed
 from tests.support import seed_vocabularies, shared
+from workbench.core.training.history import read_history
 
 FIRST_FRAME = """
 import os, sys, time
@@ -57,25 +57,29 @@ def start_up(_):
 
 
 def during_training(scratch):
-    from PySide6.QtCore import Qt, QTimer
+    from PySide6.QtCore import QEventLoop, Qt, QTimer
 
-    workbench.train("facts", scratch / "warm-up", device="cpu", steps=5)
-    alone = timed(lambda: workbench.train("facts", scratch / "run", device="cpu"))[0]
-    for title in ("Train", "Attention", "Memory"):
+    def run(timer):
         with opened() as (app, _):
-            ticks, timer = [], QTimer(interval=10, timerType=Qt.TimerType.PreciseTimer)
-            timer.timeout.connect(lambda ticks=ticks: ticks.append(time.perf_counter()))
+            train, finished = app.panel("Train"), QEventLoop()
+            train.launcher.ended.connect(finished.quit)
             app.state.set_prompt("Mira Mardale was born in")
-            app.click(app.panel("Train").start)
-            timer.start()
-            app.window.docks.show_panel(title)
-            app.settle()
-            timer.stop()
-        gaps = np.diff(ticks) * 1000
-        yield (
-            f"watching {title}: a 10 ms timer's gaps are {np.percentile(gaps, 99):.0f} ms at p99 and "
-            f"{gaps.max():.0f} ms at worst; {alone / (ticks[-1] - ticks[0]):.0%} of the speed without a window"
-        )
+            app.click(train.start)
+            if timer:
+                timer.start()
+            finished.exec()
+            return read_history(train.watcher.folders[0]).columns["seconds"][-1]
+
+    command("train", "facts", "--out", scratch / "run", "--device", "cpu")
+    alone = read_history(scratch / "run").columns["seconds"][-1]
+    seconds = run(None)
+    yield f"the steps take {seconds:.1f} s against {alone:.1f} s on the command line: {alone / seconds:.0%}"
+    ticks, timer = [], QTimer(interval=10, timerType=Qt.TimerType.PreciseTimer)
+    timer.timeout.connect(lambda: ticks.append(time.perf_counter()))
+    run(timer)
+    timer.stop()
+    gaps = np.diff(ticks) * 1000
+    yield f"a 10 ms timer's gaps are {np.percentile(gaps, 99):.0f} ms at p99 and {gaps.max():.0f} ms at worst"
 
 
 def keystroke(_):

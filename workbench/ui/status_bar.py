@@ -46,7 +46,7 @@ class StatusBar(QStatusBar):
         self.placement = label("", "muted")
         self.placement.setContentsMargins(GAP, 4, GAP, 4)
         self.addPermanentWidget(self.placement)
-        timer = QTimer(self, interval=250)
+        timer = QTimer(self, interval=500)
         timer.timeout.connect(self._update)
         timer.start()
 

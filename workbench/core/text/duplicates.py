@@ -1,7 +1,9 @@
 """Finding documents that are the same, or nearly."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
-from rensa import RMinHash, RMinHashLSH
 
 NEAR = 0.8  # the share of overlapping 24-byte passages from which two documents count as near duplicates
 _PERMUTATIONS, _BANDS = 64, 8
@@ -32,15 +34,22 @@ class Duplicates:
 
     def __init__(self) -> None:
         self._by_digest: dict[bytes, int] = {}
-        self._index = RMinHashLSH(NEAR, _PERMUTATIONS, _BANDS)
-        self._signatures: dict[int, RMinHash] = {}
+        self._signatures: dict[int, Any] = {}
         self._parents: dict[int, int] = {}
+
+    @cached_property
+    def _index(self) -> Any:
+        from rensa import RMinHashLSH  # a corpus of one text never needs it
+
+        return RMinHashLSH(NEAR, _PERMUTATIONS, _BANDS)
 
     def add(self, document: int, digest: bytes, passages: np.ndarray) -> str | None:
         """Whether it is an "exact" or a "near" duplicate of an earlier document."""
         if (original := self._by_digest.setdefault(digest, document)) != document:
             self._parents[document] = original
             return "exact"
+        from rensa import RMinHash
+
         signature = RMinHash(_PERMUTATIONS, 0)
         signature.update(passages.view("S8").tolist())
         alike = [n for n in self._index.query(signature) if signature.jaccard(self._signatures[n]) >= NEAR]

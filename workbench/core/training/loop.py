@@ -21,7 +21,7 @@ from workbench.core.training.run_folder import RunFolder
 from workbench.core.training.trainer import Trainer
 
 _MOST_STEPS_BETWEEN = 500
-_SNAPSHOT_SECONDS, _SNAPSHOT_STEPS = 1.5, 10  # both must pass, so that looking stays cheap beside training
+_SNAPSHOT_SECONDS, _SNAPSHOT_STEPS = 4.0, 10  # both must pass, so that looking stays cheap beside training
 
 
 def model_of(

@@ -15,7 +15,7 @@ from workbench.core.sampling.options import SampleOptions
 from workbench.core.text.token_store import Stored
 from workbench.core.training.recipe import Controls, Metrics
 
-_SAMPLING = SampleOptions(max_tokens=48, temperature=0.8, seed=0)
+_SAMPLING = SampleOptions(max_tokens=32, temperature=0.8, seed=0)
 _COPY_BYTES, _SEARCHED_TOKENS = 24, 2_000_000
 
 

@@ -15,7 +15,7 @@ from workbench.ui.state import State
 if TYPE_CHECKING:
     from workbench.core.evaluation.ngram import Baselines
 
-_KIND, _POLL_MILLISECONDS = "watch runs", 400
+_KIND, _POLL_MILLISECONDS = "watch runs", 1000  # each redraw stalls a training step
 
 
 class Watcher(QObject):
