@@ -6,11 +6,13 @@ from pathlib import Path
 from statistics import mean
 from unittest import SkipTest, mock
 
+import numpy as np
 import torch
 
 import workbench
 from workbench import core
 from workbench.core.events import drain
+from workbench.core.inspection.tracing import subject_noise, window_of
 from workbench.core.storage import cache_dir
 from workbench.core.text.json_tokenizer import byte_tokenizer
 
@@ -120,3 +122,32 @@ def load_reference(name_or_folder):
 def worst_kl(reference_logits, logits):
     expected, actual = reference_logits.double().log_softmax(-1), logits.double().log_softmax(-1)
     return (expected.exp() * (expected - actual)).sum(-1).max().item()
+
+
+def plain_trace(reference, model, prompt, subject):
+    """Causal tracing the plain way, on transformers' GPT-2: a clean row and ten blurred ones for every cell."""
+    ids, layers = torch.tensor([model.encode(prompt)] * 11), reference.transformer.h
+    noise, answer = subject_noise(model, subject[1] - subject[0], 0), reference(ids[:1]).logits[0, -1].argmax()
+    size = window_of(len(layers))
+
+    def cell(modules, token):
+        def restore(_module, _inputs, output):
+            states = output[0] if isinstance(output, tuple) else output
+            states[1:, token] = states[0, token]
+
+        handles = [module.register_forward_hook(restore) for module in modules]
+        embedded = reference.transformer.wte(ids)
+        embedded[1:, slice(*subject)] += noise
+        chance = reference(inputs_embeds=embedded).logits[1:, -1].softmax(-1)[:, answer].mean()
+        for handle in handles:
+            handle.remove()
+        return chance
+
+    around = [layers[max(0, n - size // 2) : n - size // 2 + size] for n in range(len(layers))]
+    restored = {
+        "residual": [[layer] for layer in layers],
+        "mlp": [[layer.mlp for layer in window] for window in around],
+        "attention": [[layer.attn for layer in window] for window in around],
+    }
+    tokens = range(ids.shape[1])
+    return {kind: np.array([[cell(each, n) for each in columns] for n in tokens]) for kind, columns in restored.items()}

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import corpus, gpu, inside, models, window
+from tests.benchmarks import corpus, editing, gpu, inside, models, window
 
 BENCHMARKS = {
     "shakespeare": models.shakespeare,
@@ -16,6 +16,13 @@ BENCHMARKS = {
     "first-prediction": models.first_prediction,
     "inspect": inside.against_transformer_lens,
     "index": inside.index,
+    "edit-first": editing.first_edit,
+    "edit-gpt2": editing.scores("gpt2", 200),
+    "edit-medium": editing.scores("gpt2-medium", 200),
+    "edit-smollm": editing.scores("HuggingFaceTB/SmolLM2-135M-Instruct", 100),
+    "edit-pythia": editing.scores("EleutherAI/pythia-70m", 100),
+    "edit-many": editing.many,
+    "trace": editing.trace,
     "encode": corpus.encode,
     "encode-code": corpus.encode_code,
     "memory": corpus.memory,

@@ -10,8 +10,8 @@ from PySide6.QtGui import QGuiApplication, QImage, QTextDocument
 from PySide6.QtWidgets import QMessageBox
 
 import workbench
+from workbench.core.model.edits import Edit, Update
 from workbench.core.model.tensor_files import read_tensors
-from workbench.core.model.transformer import Edit
 from workbench.text import Corpus
 from workbench.ui.widgets.basics import literal
 from workbench.ui.widgets.saving import save_csv, save_png, save_svg
@@ -81,7 +81,7 @@ def test_the_first_five_minutes(app, fact_run, tiny_folder):
     app.window.header.models.activated.emit(0)
     app.panel("Edit")
     assert app.next_token == f"·{target}"
-    app.click(edit.undo)
+    app.click(edit.history.undo)
     app.settle()
     assert app.next_token == f"·{truth}"
 
@@ -169,7 +169,7 @@ def test_a_copied_command_repeats_the_sample(app, tiny_folder):
 
 
 def test_unexported_edits_are_not_lost_unasked(app, tiny, monkeypatch):
-    app.state.show(tiny.with_edits([Edit(0, torch.ones(1, 128), torch.ones(1, 32))]))
+    app.state.show(tiny.with_edits([Edit((Update(0, torch.ones(1, 128), torch.ones(1, 32)),))]))
     app.open_model(tiny.source)
     assert [model.title for model in app.state.models] == ["tiny-gpt2, 1 edit", "tiny-gpt2"]
     with monkeypatch.context() as patch:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import inspection_commands, model_commands, text_commands, training_commands
+from workbench.cli import editing_commands, inspection_commands, model_commands, text_commands, training_commands
 from workbench.cli.options import Device, Dtype
 from workbench.cli.output import note
 from workbench.core.errors import explain
@@ -16,6 +16,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 app.add_typer(training_commands.app)
 app.add_typer(model_commands.app)
 app.add_typer(inspection_commands.app)
+app.add_typer(editing_commands.app)
 app.add_typer(text_commands.app)
 
 

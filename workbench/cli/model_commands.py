@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from workbench import api, core
+from workbench import core
 from workbench.cli.options import (
     Device,
     Dtype,
@@ -15,12 +15,12 @@ from workbench.cli.options import (
     Json,
     ModelName,
     NewFolder,
+    Patch,
     Prompt,
     from_setting,
     running,
 )
-from workbench.cli.output import note, report, watching
-from workbench.core.editing.request import EditOptions, find_subject
+from workbench.cli.output import note, report
 from workbench.core.errors import WorkbenchError
 from workbench.core.sampling.options import SampleOptions
 from workbench.core.storage import require_unused
@@ -57,46 +57,6 @@ def inspect(
 
 
 @app.command()
-def edit(
-    model: ModelName,
-    prompt: Prompt,
-    subject: Annotated[str, typer.Option(help="The words in the prompt that the fact is about.")],
-    target: Annotated[str, typer.Option(help="The new answer.")],
-    out: NewFolder,
-    layer: int | None = from_setting(EditOptions, "layer"),
-    steps: int = from_setting(EditOptions, "steps"),
-    seed: int = from_setting(EditOptions, "seed"),
-    force: Annotated[bool, typer.Option(help="Save the edit even if it fails or does damage.")] = False,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    as_json: Json = False,
-) -> None:
-    """Rewrite one fact with a rank-one edit, and save the edited model."""
-    require_unused(out)
-    find_subject(prompt, subject)
-    options = asdict(EditOptions(layer=layer, steps=steps, seed=seed))
-    with watching() as on_event:
-        opened = api.load(model, device=device, dtype=dtype, on_event=on_event)
-        result = api.edit(opened, prompt, subject=subject, target=target, force=force, on_event=on_event, **options)
-        path = api.export(result.model, out)
-    before, after = result.before, result.after
-    report(
-        as_json,
-        f"Layer {result.layer}: {before.said!r} became {after.said!r}; the new answer's probability went from "
-        f"{before.probability:.1%} to {after.probability:.1%} in {result.seconds:.1f} s. Saved in {path}",
-        layer=result.layer,
-        before=before.probability,
-        after=after.probability,
-        answer_before=before.said,
-        answer_after=after.said,
-        perplexity_before=result.perplexity_before,
-        perplexity_after=result.perplexity_after,
-        seconds=result.seconds,
-        path=str(path),
-    )
-
-
-@app.command()
 def sample(
     model: ModelName,
     prompt: Prompt,
@@ -124,12 +84,13 @@ def export(
     model: ModelName,
     out: NewFolder,
     format: Annotated[ExportFormat, typer.Option()] = ExportFormat.transformers,
+    patch: Patch = None,
     dtype: Dtype = "auto",
     device: Device = "cpu",
     as_json: Json = False,
 ) -> None:
     """Write a model in a form that other tools load."""
     require_unused(out)
-    with watching() as on_event:
-        path = api.export(api.load(model, device=device, dtype=dtype, on_event=on_event), out)
+    with running(model, device, dtype, patch=patch) as (opened, run):
+        path = run(core.export_transformers(opened, out))
     report(as_json, f"Saved in {path}", path=str(path))

@@ -25,6 +25,8 @@ NewFolder = Annotated[Path, typer.Option(help="A new or empty folder.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dtype = Annotated[str, typer.Option(help="auto, fp32, bf16 or fp16.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Limit = Annotated[int | None, typer.Option(help="Take the first so many records.", min=1)]
+Patch = Annotated[Path | None, typer.Option(help="Edits to apply to the model first.")]
 
 Sources = Annotated[list[str], typer.Argument(metavar="CORPUS...", help="Files or folders; PATH=2 gives one a weight.")]
 Encoding = Annotated[str | None, typer.Option(help="Of the text, if not UTF-8, UTF-16 or cp1252.")]
@@ -58,12 +60,13 @@ class Runner:
 
 @contextmanager
 def running(
-    name: str, device: str, dtype: str, changes: list[str] | None = None, prompt: str = ""
+    name: str, device: str, dtype: str, changes: list[str] | None = None, prompt: str = "", patch: Path | None = None
 ) -> Iterator[tuple["Model", Runner]]:
     """The model that the options describe, and a way to run jobs on it."""
     with watching() as on_event:
         run = Runner(on_event)
         model = run(core.open_model(name, device, dtype))
+        model = core.apply_patch(model, patch) if patch else model
         for change in changes or ():
             model = run(core.intervene(model, change, prompt))
         yield model, run

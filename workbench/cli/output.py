@@ -6,7 +6,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from workbench.core.events import Notice, Progress
 from workbench.core.model.interventions import Unit
@@ -20,7 +23,9 @@ def note(text: str) -> None:
 
 
 def _plain(value: Any) -> Any:
-    return str(value) if isinstance(value, Unit) else value.tolist() if hasattr(value, "tolist") else vars(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        return np.where(np.isfinite(value), value, None).tolist()  # type: ignore[call-overload]  # JSON has no NaN
+    return str(value) if isinstance(value, Unit | Path) else value.tolist() if hasattr(value, "tolist") else vars(value)
 
 
 def report(as_json: bool, text: str, /, **values: Any) -> None:

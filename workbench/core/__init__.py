@@ -4,7 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from workbench.core.editing.rank_one import edit as edit
+    from workbench.core.editing.editor import edit as edit
+    from workbench.core.editing.report import compare_methods as compare_methods
+    from workbench.core.editing.report import edit_report as edit_report
+    from workbench.core.editing.scoring import keep_facts as keep_facts
+    from workbench.core.editing.scoring import score_each as score_each
     from workbench.core.evaluation.ngram import run_baselines as run_baselines
     from workbench.core.evaluation.recall import check_answers as check_answers
     from workbench.core.evaluation.recall import recall_facts as recall_facts
@@ -23,11 +27,15 @@ if TYPE_CHECKING:
     from workbench.core.inspection.reading import inspect as inspect
     from workbench.core.inspection.reading import predict as predict
     from workbench.core.inspection.reading import read as read
+    from workbench.core.inspection.tracing import trace as trace
+    from workbench.core.inspection.tracing import trace_facts as trace_facts
     from workbench.core.inspection.triggers import index_triggers as index_triggers
     from workbench.core.model.devices import choose_device as choose_device
     from workbench.core.model.folder import export_transformers as export_transformers
     from workbench.core.model.folder import open_model as open_model
     from workbench.core.model.notes import save_note as save_note
+    from workbench.core.model.patches import apply_patch as apply_patch
+    from workbench.core.model.patches import save_patch as save_patch
     from workbench.core.sampling.decoding import sample as sample
     from workbench.core.text.catalog import open_tokenizer as open_tokenizer
     from workbench.core.text.token_store import encode_corpus as encode_corpus
@@ -39,13 +47,16 @@ if TYPE_CHECKING:
     from workbench.core.training.scaling import scaling_law as scaling_law
 
 _MODULES = {
+    "apply_patch": "model.patches",
     "attention": "inspection.attention",
     "attention_thumbnails": "inspection.attention",
     "branch": "training.runs",
     "check_answers": "evaluation.recall",
     "choose_device": "model.devices",
+    "compare_methods": "editing.report",
     "contributions": "inspection.contributions",
-    "edit": "editing.rank_one",
+    "edit": "editing.editor",
+    "edit_report": "editing.report",
     "encode_corpus": "text.token_store",
     "export_transformers": "model.folder",
     "findings": "inspection.findings",
@@ -53,6 +64,7 @@ _MODULES = {
     "index_triggers": "inspection.triggers",
     "inspect": "inspection.reading",
     "intervene": "inspection.intervening",
+    "keep_facts": "editing.scoring",
     "lens": "inspection.lens",
     "memories": "inspection.memories",
     "neuron_page": "inspection.memories",
@@ -67,9 +79,13 @@ _MODULES = {
     "run_baselines": "evaluation.ngram",
     "sample": "sampling.decoding",
     "save_note": "model.notes",
+    "save_patch": "model.patches",
     "scaling_law": "training.scaling",
+    "score_each": "editing.scoring",
     "shifts": "inspection.intervening",
     "token_surprise": "inspection.lens",
+    "trace": "inspection.tracing",
+    "trace_facts": "inspection.tracing",
     "train": "training.runs",
     "train_tokenizer": "text.tokenizer_training",
 }

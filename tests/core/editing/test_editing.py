@@ -11,10 +11,10 @@ from tests.support import edit_scores, load_reference
 from workbench import WorkbenchError
 from workbench.core.editing import key_statistics
 from workbench.core.editing.practice import prompt_rows
-from workbench.core.editing.request import find_subject
 from workbench.core.events import drain
 from workbench.core.inspection.reference_text import reference_text
-from workbench.core.text.facts import read_facts
+from workbench.core.model.edits import Statement
+from workbench.core.text.facts import find_subject, read_facts
 
 
 @pytest.fixture(scope="module")
@@ -53,8 +53,8 @@ def test_an_edit_is_rank_one_in_one_matrix_and_shows_in_transformers(fact_run, f
 
 def test_spacing_and_case_give_the_same_edit(fact_run, facts):
     fact = facts[4]
-    plain = rewrite(fact_run.model, fact).model.edits[0]
-    loose = rewrite(fact_run.model, fact, subject=fact.subject.upper(), target=f" {fact.new_answer} ").model.edits[0]
+    plain = rewrite(fact_run.model, fact).model.updates[0]
+    loose = rewrite(fact_run.model, fact, subject=fact.subject.upper(), target=f" {fact.new_answer} ").model.updates[0]
     assert torch.equal(plain.values, loose.values)
 
 
@@ -77,7 +77,7 @@ def test_a_bos_starts_the_prompt_and_stays_out_of_the_target(tiny_folder, tmp_pa
         "<|endoftext|> $A", special_tokens=[("<|endoftext|>", 256)]
     )
     backend.save(str(folder / "tokenizer.json"))
-    row = drain(prompt_rows(workbench.load(folder), "Zoé {x} is", 3, "hi", 0))[0]
+    row = drain(prompt_rows(workbench.load(folder), Statement("Zoé {x} is", "Zoé", "hi"), 0))[0]
     assert (row.ids, row.subject_at, row.answer) == ([256, *"Zoé {x} is".encode()], 4, list(b" hi"))
 
 

@@ -11,7 +11,7 @@ from workbench import WorkbenchError, core, inspection
 from workbench.core.events import drain
 from workbench.core.inspection import reading, triggers
 from workbench.core.inspection.views import ranked_heads
-from workbench.core.model.transformer import Edit
+from workbench.core.model.edits import Edit, Update
 
 PROMPT = "Look <b>here</b>"
 
@@ -76,7 +76,7 @@ def changed(model):
     """With an edit and both kinds of intervention."""
     config, generator = model.network.config, torch.Generator().manual_seed(0)
     factors = (torch.randn(1, size, generator=generator) / 4 for size in (config.mlp_width, config.width))
-    model = inspection.intervene(model.with_edits([Edit(0, *factors)]), "L1.N3=2")
+    model = inspection.intervene(model.with_edits([Edit((Update(0, *factors),))]), "L1.N3=2")
     return inspection.intervene(model, "L0.H1*-1.5")
 
 
@@ -227,7 +227,7 @@ def test_the_index_equals_brute_force_and_is_cached(family, tmp_path, monkeypatc
 
 def test_a_neuron_that_promotes_a_word_is_found_and_steers_towards_it(tiny):
     planted = tiny.network.unembedding[ord("Q")] / tiny.network.final_norm.weight - tiny.value_matrix(1)[:, 9]
-    model = tiny.with_edits([Edit(1, torch.eye(128)[9:10], planted[None])])  # neuron 9's value now spells Q
+    model = tiny.with_edits([Edit((Update(1, torch.eye(128)[9:10], planted[None]),))])  # neuron 9's value now spells Q
     token, neurons = inspection.promoters(model, "", "Q")
     assert (token, str(neurons[0].unit), neurons[0].promotes[0][0]) == ("Q", "L1.N9", "Q")
     steered = inspection.intervene(model, "L1.N9=1000")

@@ -1,28 +1,39 @@
 """What a layer's keys usually look like, so that an edit can steer clear of them."""
 
+import hashlib
+
 import torch
 from torch import Tensor
 
 from workbench.core.events import Job, Progress
-from workbench.core.inspection.reference_text import reference_text, remembered
+from workbench.core.inspection.reference_text import corpus_rows, reference_text, remembered
 from workbench.core.model.model import Model
+from workbench.core.text.corpus import Corpus
+from workbench.core.text.token_store import encode_corpus
 
 _PASS_ROWS = 8
 _RIDGE = 1e-2  # of the mean diagonal; it stands in for the directions that so short a text misses
+_FACTORS_KEPT = 4
 
 
-def second_moment(model: Model, layer: int) -> Job[Tensor]:
-    """C: the mean of k kᵀ over the reference text, [mlp_width, mlp_width], for the base weights."""
-    return remembered(model, f"second-moment-{layer}", lambda: _measure(model.base, layer))
+def second_moment(model: Model, layer: int, corpus: Corpus | str | None = None) -> Job[Tensor]:
+    """C: the mean of k kᵀ [mlp_width, mlp_width] for the base weights, over a corpus or the reference text."""
+    if corpus is None:
+        return (yield from remembered(model, f"second-moment-{layer}", lambda: _measure(model.base, layer)))
+    text = corpus_rows(model, (yield from encode_corpus(Corpus.of(corpus), model.tokenizer)).train)
+    name = f"second-moment-{layer}-{hashlib.sha256(text.numpy().data).hexdigest()[:16]}"
+    return (yield from remembered(model, name, lambda: _measure(model.base, layer, text)))
 
 
-def _measure(model: Model, layer: int) -> Job[Tensor]:
-    text, network = (yield from reference_text(model)), model.network
+def _measure(model: Model, layer: int, text: Tensor | None = None) -> Job[Tensor]:
+    text = (yield from reference_text(model)) if text is None else text
+    network = model.packed.network
     total = torch.zeros(network.config.mlp_width, network.config.mlp_width, device=network.device)
 
-    def accumulate(keys: Tensor) -> None:
+    def accumulate(keys: Tensor) -> Tensor:
         flat = keys.flatten(0, 1).float()
         total.addmm_(flat.T, flat)
+        return keys
 
     call = model.call(hooks={f"blocks.{layer}.mlp.post": accumulate})
     for first in range(0, len(text), _PASS_ROWS):
@@ -31,11 +42,28 @@ def _measure(model: Model, layer: int) -> Job[Tensor]:
     return total.cpu() / text.numel()
 
 
-def whitening_factor(model: Model, layer: int) -> Job[Tensor]:
-    """The Cholesky factor of C plus a ridge, in float64 on the CPU. Only the last layer's is kept."""
-    if model.derived.get("whitening", (None,))[0] != layer:
-        moment = (yield from second_moment(model, layer)).double()
+class Whitening:
+    """C plus a ridge as L Lᵀ, in float64 on the CPU. Whitened keys are alike in every direction."""
+
+    def __init__(self, moment: Tensor) -> None:
+        moment = moment.to(torch.float64, copy=True)
         moment.diagonal().add_(_RIDGE * moment.diagonal().mean() + 1e-12)
-        model.derived["whitening"] = layer, torch.linalg.cholesky(moment)
-    factor: Tensor = model.derived["whitening"][1]
-    return factor
+        self._factor = torch.linalg.cholesky(moment)
+
+    def whitened(self, keys: Tensor) -> Tensor:
+        """L⁻¹k for keys [n, mlp_width]."""
+        return torch.linalg.solve_triangular(self._factor, keys.cpu().double().T, upper=False).T
+
+    def readers(self, whitened: Tensor) -> Tensor:
+        """L⁻ᵀw [n, mlp_width]: its product with a key is w's product with the whitened key."""
+        return torch.linalg.solve_triangular(self._factor.T, whitened.T, upper=True).T
+
+
+def whitening(model: Model, layer: int, corpus: Corpus | str | None = None) -> Job[Whitening]:
+    known: dict[object, Whitening] = model.derived.setdefault("whitenings", {})
+    if (layer, corpus) not in known:
+        made = Whitening((yield from second_moment(model, layer, corpus)))
+        for old in list(known)[: 1 - _FACTORS_KEPT]:
+            del known[old]
+        known[layer, corpus] = made
+    return known[layer, corpus]

@@ -2,23 +2,24 @@
 
 import random
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 
 from workbench.core.evaluation.recall import answer_ids
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import reference_text
+from workbench.core.model.edits import Statement
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import decode
 from workbench.core.sampling.options import SampleOptions
-from workbench.core.text.tokenizer import utf8
+from workbench.core.text.facts import find_subject, token_at
 
-_PREFIXES = 7
+_LEADS_SMALL, _LEADS_LARGE = 7, 3
 _SENTENCE_END = re.compile(r"\b\w[^\n\\]{8,40}[.\n]\s")
-_RAMBLE_TOKENS = 7
-_SMALL_MODEL, _RAMBLES_SMALL, _RAMBLES_LARGE = 10_000_000, 64, 4
+_SMALL_MODEL, _RAMBLES, _RAMBLE_TOKENS = 10_000_000, 64, 7
+_FAINT = 0.3  # of the edit: as much as the most similar other subjects read
 SURE = 0.5  # from this probability on, the model is taken to know an answer
 
 
@@ -29,56 +30,92 @@ class Row:
     ids: list[int]
     subject_at: int  # the subject's last token
     answer: list[int]
+    reads: int  # how many predictions count, from the end
+    keyed: bool = False  # the subject's key is the mean over such rows
+    strength: float = 1.0  # a row with less stands for another subject, and the answer should gain nothing in it
+
+    @property
+    def tail(self) -> list[int]:
+        return self.ids[self.subject_at :] + self.answer[:-1]
 
 
-def last_token(model: Model, text: str, end: int) -> int:
-    """The place, among the model's ids for `text`, of the token that holds character end - 1."""
-    _, byte_ends = model.tokenizer.byte_ends(text)
-    return len(model.tokenizer.start_ids) + int(np.searchsorted(byte_ends, len(utf8(text[:end]))))
+def subject_token(model: Model, statement: Statement, lead: str = "") -> int:
+    _, end = find_subject(statement.prompt, statement.subject)
+    return token_at(model.tokenizer, lead + statement.prompt, len(lead) + end)
 
 
-def prompt_rows(model: Model, prompt: str, subject_end: int, target: str, seed: int) -> Job[list[Row]]:
+def stated_row(model: Model, statement: Statement, lead: str = "") -> Row | None:
+    """The fact after a lead, if that fits the context."""
+    ids, answer = answer_ids(model, statement.prompt, statement.target)
+    ids = model.encode(lead + statement.prompt) if lead else ids
+    fits = len(ids) + len(answer) - 1 <= model.network.config.context
+    return Row(ids, subject_token(model, statement, lead), answer, len(answer), keyed=True) if fits else None
+
+
+def subject_row(model: Model, subject: str, said: Sequence[int] = ()) -> Row:
+    opening = model.encode(subject)
+    return Row([*opening, *said], len(opening) - 1, [], len(said) + 1)
+
+
+def is_small(model: Model) -> bool:
+    """Such a model knows few texts, learns a key's surroundings by heart, and is cheap to ask."""
+    return model.network.config.parameters < _SMALL_MODEL
+
+
+def prompt_rows(model: Model, statement: Statement, seed: int) -> Job[list[Row]]:
     """The prompt alone, then after the ends of unrelated sentences, so that the key is not tied to a place."""
-    ids, answer = answer_ids(model, prompt, target)
-    rows = [Row(ids, last_token(model, prompt, subject_end), answer)]
-    texts = (yield from reference_text(model)).tolist()
+    leads, texts = [""], (yield from reference_text(model)).tolist()
     random.Random(seed).shuffle(texts)
     for text in texts:
-        plain = model.tokenizer.decode([token for token in text if token not in model.tokenizer.added])
-        if len(rows) > _PREFIXES:
+        if len(leads) > (_LEADS_SMALL if is_small(model) else _LEADS_LARGE):
             break
-        if match := _SENTENCE_END.search(plain):
-            ids = model.encode(match[0] + prompt)
-            if len(ids) + len(answer) <= model.network.config.context:
-                rows.append(Row(ids, last_token(model, match[0] + prompt, len(match[0]) + subject_end), answer))
-    return rows
+        plain = model.tokenizer.decode([token for token in text if token not in model.tokenizer.added])
+        leads += [match[0]] if (match := _SENTENCE_END.search(plain)) else []
+    return [row for lead in leads if (row := stated_row(model, statement, lead))]
 
 
-def ramble_rows(model: Model, subject: str, prompt: Row, seed: int) -> Job[list[Row]]:
+def practice_rows(model: Model, statements: Sequence[Statement], seed: int) -> Job[list[Row]]:
+    """For statements about one subject. What earlier edits said of that subject is practised again."""
+    rows, firsts = [], []
+    for statement in statements:
+        stated = yield from prompt_rows(model, statement, seed)
+        rows += stated
+        firsts.append(stated[0])
+    subject, prompts = statements[0].subject, {each.prompt for each in statements}
+    if is_small(model):
+        return rows + (yield from ramble_rows(model, subject, firsts, seed))
+    earlier = {old.prompt: old for edit in model.edits if edit.on for old in edit.statements if old.subject == subject}
+    kept = [stated_row(model, old) for prompt, old in earlier.items() if prompt not in prompts]
+    essence = subject_row(model, subject, model.tokenizer.encode(" is a"))
+    faint = [replace(row, keyed=False, strength=_FAINT) for row in firsts]
+    return [*rows, *(replace(row, keyed=False) for row in kept if row), replace(essence, reads=1), *faint]
+
+
+def ramble_rows(model: Model, subject: str, prompts: list[Row], seed: int) -> Job[list[Row]]:
     """What the model itself says after the subject's name.
 
-    Where it leads up to the old answer, it has put the fact in other words, and the new answer belongs
-    there. The rest is what else it believes about the subject, which must stay.
+    Where it leads up to a prompt's old answer, it has put the fact in other words, and the new answer
+    belongs there. The rest is what else it believes about the subject, which must stay.
     """
-    old = model.logits([prompt.ids], logits_at=slice(-1, None))[0, 0].softmax(-1).max(-1)
-    config, opening = model.network.config, model.encode(subject)
-    count = _RAMBLES_SMALL if config.parameters < _SMALL_MODEL else _RAMBLES_LARGE
-    length = max(0, min(_RAMBLE_TOKENS, config.context - len(opening) - len(prompt.answer)))
-    drawn, old_chances = [], []
-    for ids, logits in decode(model, model.tensor([opening] * count), SampleOptions(max_tokens=length, seed=seed)):
+    old = torch.cat([model.logits([row.ids], logits_at=slice(-1, None))[0] for row in prompts]).softmax(-1).max(-1)
+    opening, longest = model.encode(subject), max(len(row.answer) for row in prompts)
+    length = max(0, min(_RAMBLE_TOKENS, model.network.config.context - len(opening) - longest))
+    drawn, restating = [], []
+    for ids, logits in decode(model, [opening] * _RAMBLES, SampleOptions(max_tokens=length, seed=seed)):
         drawn.append(ids)
-        old_chances.append(logits.softmax(-1)[:, old.indices])
+        chance, which = logits.softmax(-1)[:, old.indices].minimum(old.values).max(-1)
+        restating.append(which.where(chance > SURE, -1))
         yield Progress("Asking the model about the subject", len(drawn), length)
     if not drawn:
         return []
 
     rows = {}
-    for said, chances in zip(torch.stack(drawn, 1).tolist(), torch.stack(old_chances, 1).tolist(), strict=True):
-        restated = next((n for n, chance in enumerate(chances) if min(chance, old.values) > SURE), None)
-        line_end = next((n for n, token in enumerate(said) if b"\n" in model.tokenizer.token_bytes(token)), length)
-        if restated is not None and restated <= line_end:
-            rows[tuple(said[:restated])] = Row(opening + said[:restated], len(opening) - 1, prompt.answer)
+    for said, restated in zip(torch.stack(drawn, 1).tolist(), torch.stack(restating, 1).tolist(), strict=True):
+        end = next((n for n, token in enumerate(said) if b"\n" in model.tokenizer.token_bytes(token)), length - 1)
+        at = next((n for n, which in enumerate(restated[: end + 1]) if which >= 0), None)
+        if at is None:
+            rows[tuple(said[:end])] = subject_row(model, subject, said[:end])
         else:
-            kept = said[: min(line_end, length - 1)]
-            rows[tuple(kept)] = Row(opening + kept, len(opening) - 1, [])
+            answer = prompts[restated[at]].answer
+            rows[tuple(said[:at])] = replace(subject_row(model, subject, said[:at]), answer=answer, reads=len(answer))
     return list(rows.values())

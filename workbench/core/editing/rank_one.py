@@ -1,71 +1,71 @@
 """Rewriting one fact with a rank-one update, after Meng et al. 2022: W' = W + δ (C⁻¹k)ᵀ / (kᵀC⁻¹k)."""
 
-import time
-
 import torch
 from torch import Tensor
 
-from workbench.core.editing.key_statistics import whitening_factor
-from workbench.core.editing.practice import last_token, prompt_rows, ramble_rows
-from workbench.core.editing.request import Edited, EditOptions, find_subject
-from workbench.core.editing.value_search import ValueSearch
+from workbench.core.editing.key_statistics import Whitening, whitening
+from workbench.core.editing.practice import Row, is_small, practice_rows, subject_token
+from workbench.core.editing.request import EditOptions
+from workbench.core.editing.value_search import Rehearsal, search_value
 from workbench.core.errors import WorkbenchError
-from workbench.core.evaluation.loss import token_losses
-from workbench.core.evaluation.recall import answer_ids, check_answers
-from workbench.core.events import Job, Progress
-from workbench.core.inspection.reading import predict
-from workbench.core.inspection.reference_text import reference_text
+from workbench.core.events import Job
+from workbench.core.model.edits import Statement, Update
 from workbench.core.model.model import Model
-from workbench.core.model.transformer import Edit
 
 _DEPTH_SHARE = 0.3  # facts are read from the subject early; later layers come too late for attention to use
-_CHECK_ROWS = 4
+_SAME_SUBJECT = 0.8  # the cosine of two whitened keys
+_SLACK = 0.02  # keeps the projection well conditioned among many similar subjects
 
 
-def default_layer(model: Model, subject_at: int) -> int:
+def layer_for(model: Model, statement: Statement, options: EditOptions) -> int:
     """A text's first token grows a huge residual within a layer or two, which drowns any later change."""
-    return 0 if subject_at == 0 else int((model.network.config.layers - 1) * _DEPTH_SHARE)
+    layers = model.network.config.layers
+    if options.layer is None:
+        return int((layers - 1) * _DEPTH_SHARE) if subject_token(model, statement) else 0
+    if options.layer >= layers:
+        raise WorkbenchError(f"There is no layer {options.layer}: the last is {layers - 1}.")
+    return options.layer
 
 
-def edit(model: Model, prompt: str, subject: str, target: str, options: EditOptions) -> Job[Edited]:
-    """Make `target` follow `prompt`, keyed on `subject`. Yields SearchSteps. `model` stays as it is."""
-    started, prompt, target = time.perf_counter(), prompt.rstrip(), target.strip()
-    interventions, model = model.interventions, model.with_interventions(())  # an edit is about the weights
-    subject_start, subject_end = find_subject(prompt, subject)
-    model.network.config.require_additive_residual("A rank-one edit")
-    if not target:
-        raise WorkbenchError("Give the new answer.")
-    answer_ids(model, prompt, target)  # refuse what cannot be encoded before the slow part
-    layer = default_layer(model, last_token(model, prompt, subject_end)) if options.layer is None else options.layer
-    if layer >= model.network.config.layers:
-        raise WorkbenchError(f"There is no layer {layer}: the last is {model.network.config.layers - 1}.")
-
-    factor = yield from whitening_factor(model, layer)
-    prompts = yield from prompt_rows(model, prompt, subject_end, target, options.seed)
-    rambles = yield from ramble_rows(model, prompt[subject_start:subject_end], prompts[0], options.seed)
-    search = ValueSearch(model, layer, prompts + rambles)
-    key = search.keys[: len(prompts), 0].mean(0).cpu().double()
+def subject_key(rehearsal: Rehearsal, layer: int) -> Tensor:
+    """k [mlp_width]: the mean over the rows that state the fact."""
+    key = rehearsal.keys[rehearsal.subjects[[n for n, row in enumerate(rehearsal.rows) if row.keyed]]].mean(0)
     if not key.any():
         raise WorkbenchError(f"No neuron of layer {layer} fires on the subject. Choose another layer.")
-    whitened = torch.cholesky_solve(key[:, None], factor)[:, 0]
-    reader = model.tensor((whitened / (key @ whitened)).float())
-    delta = yield from search.run(reader, options.steps)
-    edited = model.with_edits([*model.edits, Edit(layer, reader[None], delta[None], f"{prompt} → {target}")])
+    return key
 
-    yield Progress("Checking the edit")
-    other_text = model.tensor((yield from reference_text(model))[:_CHECK_ROWS])
-    return Edited(
-        model=edited.with_interventions(interventions),
-        layer=layer,
-        before=(yield from check_answers(model, [(prompt, target)]))[0],
-        after=(yield from check_answers(edited, [(prompt, target)]))[0],
-        likeliest_before=(yield from predict(model, prompt)).likeliest,
-        likeliest_after=(yield from predict(edited, prompt)).likeliest,
-        perplexity_before=_perplexity(model, other_text),
-        perplexity_after=_perplexity(edited, other_text),
-        seconds=time.perf_counter() - started,
+
+def prompt_keys(model: Model, layer: int, row: Row) -> list[Tensor]:
+    """A small model has so few neurons that an edit leaks into every token: all of a prompt's keys need guarding."""
+    seen: list[Tensor] = []
+    if is_small(model):
+        model.logits([row.ids + row.answer[:-1]], model.call(hooks={f"blocks.{layer}.mlp.post": seen.append}), slice(0))
+    return [keys[0].float() for keys in seen]
+
+
+def earlier_keys(model: Model, layer: int, space: Whitening, whitened: Tensor) -> Tensor:
+    """The whitened keys of subjects already edited in this layer, apart from those now edited again."""
+    stored = [each.guarded for each in model.updates if each.layer == layer and each.guarded is not None]
+    if not stored:
+        return whitened[:0]
+    earlier = space.whitened(torch.cat(stored))
+    normalize = torch.nn.functional.normalize
+    return earlier[(normalize(earlier) @ normalize(whitened).T).amax(1) < _SAME_SUBJECT]
+
+
+def rank_one(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
+    layer = layer_for(model, statement, options)
+    space = yield from whitening(model, layer, options.corpus)
+    rehearsal = Rehearsal(model, layer, (yield from practice_rows(model, [statement], options.seed)))
+    key = subject_key(rehearsal, layer)
+    whitened = space.whitened(key[None])
+    # Leave out the part that earlier edits' subjects share, so that their keys read nothing of this one.
+    variants = space.whitened(rehearsal.keys[rehearsal.subjects.unique()])
+    earlier = torch.nn.functional.normalize(earlier_keys(model, layer, space, variants))
+    overlaps = earlier @ earlier.T + _SLACK * torch.eye(len(earlier))
+    own = whitened - torch.linalg.solve(overlaps, earlier @ whitened.T).T @ earlier
+    reader = model.tensor((space.readers(own)[0] / (own[0] @ whitened[0])).float())
+    delta = yield from search_value(rehearsal, rehearsal.keys @ reader, options.steps)
+    return Update(
+        layer, reader[None], delta[None], torch.cat([key[None], *prompt_keys(model, layer, rehearsal.rows[0])])
     )
-
-
-def _perplexity(model: Model, rows: Tensor) -> float:
-    return float(token_losses(model.logits(rows[:, :-1]), rows[:, 1:]).mean().exp())

@@ -1,6 +1,7 @@
 """The search for δ: the change to a layer's output at the subject that yields the new answer."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -8,90 +9,145 @@ from torch import Tensor
 from workbench.core.editing.practice import SURE, Row
 from workbench.core.editing.request import SearchStep
 from workbench.core.events import Job, Progress
-from workbench.core.model.cache import KVCache
+from workbench.core.model.cache import Past
+from workbench.core.model.forest import Forest
 from workbench.core.model.model import Model
 
-# Steps are shares of the residual's root mean square at the subject, so they suit any model's scale.
+# Steps are shares of the residual's length at the subject, so they suit any model's scale.
 # They start small, which spares neighbouring facts, and grow while the model resists.
-_FIRST_STEP, _STEP_GROWTH, _LARGEST_STEP = 0.15, 0.02, 0.6
+# They follow the gradient itself: Adam's steps make δ longer, and so move more of the neighbours.
+_FIRST_STEP, _STEP_GROWTH, _LARGEST_STEP = 0.105, 0.014, 0.42
 _LONGEST = 20.0  # times the residual's length
 _UNSURE_WEIGHT = 0.06  # of keeping a prediction that the model was not sure of
+_LEAK_WEIGHT = 1.0  # of what the answer gains from a faint share of δ
 _GOOD_ENOUGH = 0.05  # nats
 _PATIENCE = 25  # steps without progress
-_BETAS = (0.9, 0.999)
+_MOMENTUM = 0.6
 
 
-class ValueSearch:
-    """Only what δ can change is recomputed: layers above the edit, positions from the subject's last on."""
+class Rehearsal:
+    """Rows under a change to one layer's output.
+
+    Only what it can alter is recomputed: layers above it, and the tokens from each subject's last on.
+    """
 
     def __init__(self, model: Model, layer: int, rows: list[Row]) -> None:
-        self._model, self._layer, network = model, layer, model.network
-        # Pad on both sides, so that every row has its subject's last token in the same column.
-        texts = [row.ids + row.answer[:-1] for row in rows]
-        column = max(row.subject_at for row in rows)
-        lefts = [column - row.subject_at for row in rows]
-        width = max(left + len(text) for left, text in zip(lefts, texts, strict=True))
-        padded = [([0] * left + text + [0] * width)[:width] for left, text in zip(lefts, texts, strict=True)]
-        ids = model.tensor(padded)
-        positions = torch.arange(width, device=ids.device) - model.tensor(lefts)[:, None]
-        self._mask = (positions >= 0)[:, None]
-        positions = positions.clamp(0, network.config.context - 1)
-        self._positions, self._cache = positions[:, column:], KVCache(width)
-        if column:
-            before = model.call(cache=self._cache, positions=positions[:, :column], mask=self._mask[..., :column])
-            network(ids[:, :column], before, logits_at=slice(0))
+        self._model, self._layer, self.rows = model.packed, layer, rows
+        network, forest, past = self._model.network, Forest(), Past()
+        stems = [forest.add(row.ids[: row.subject_at]) for row in rows]
+        fixed = len(forest)
+        paths = [
+            [node - fixed for node in forest.add(row.tail, stem[-1] if stem else -1, tag=row.strength)]
+            for row, stem in zip(rows, stems, strict=True)
+        ]
+        ids = model.tensor([forest.ids])
+        if fixed:
+            network(ids[:, :fixed], model.call(cache=past, **forest.layout(ids.device, stop=fixed)), slice(0))
+        self._past, self._layout = past.reader(), forest.layout(ids.device, first=fixed)
 
         keys: list[Tensor] = []
-        hooks = {f"blocks.{layer}.mlp.post": keys.append}
-        call = model.call(hooks=hooks, cache=self._cache, positions=self._positions, mask=self._mask)
-        self._residual = network.run(network.embed(ids[:, column:], call), call, stop=layer + 1)
-        self.keys = keys[0].float()  # [rows, positions from the subject's last, mlp_width]
+        outputs: list[Tensor] = []
+        hooks = {f"blocks.{layer}.mlp.post": keys.append, f"blocks.{layer}.mlp.out": outputs.append}
+        call = model.call(hooks=hooks, cache=self._past, **self._layout)
+        self.residual = network.run(network.embed(ids[:, fixed:], call), call, stop=layer + 1)[0]
+        self.keys, self.outputs = keys[0][0].float(), outputs[0][0].float()  # [nodes, mlp_width], [nodes, width]
+        self.subjects = model.tensor([path[0] for path in paths])
+        self.strengths = torch.ones(len(self.keys), device=ids.device)
+        for row, path in zip(rows, paths, strict=True):
+            self.strengths[path[0]] = row.strength
 
-        answered, kept = [], []  # (row, position) of each prediction in the loss
-        for n, row in enumerate(rows):
-            last = len(row.ids) - 1 - row.subject_at
-            answered += [(n, last + offset) for offset in range(len(row.answer))]
-            kept += [] if row.answer else [(n, position) for position in range(last + 1)]
-        self._places = tuple(model.tensor(answered + kept).T)
-        self._answers = model.tensor([token for row in rows for token in row.answer])
-        self._answer_rows = sum(bool(row.answer) for row in rows)
-        self._kept_rows = max(1, len(rows) - self._answer_rows)
-        self._original = self._log_probabilities(torch.zeros((), device=ids.device))[len(self._answers) :]
-        self._sure = self._original.amax(-1).exp() > SURE
+        # One entry for each prediction that the loss reads.
+        read = [(n, node) for n, (row, path) in enumerate(zip(rows, paths, strict=True)) for node in path[-row.reads :]]
+        self.row_of, nodes = model.tensor(read).T
+        self._nodes, self._order = nodes.unique(return_inverse=True)
+        self.wanted = model.tensor([token for row in rows for token in row.answer or [-1] * row.reads])
 
-    def _log_probabilities(self, change: Tensor) -> Tensor:
-        model = self._model
-        call = model.call(cache=self._cache.fork(), positions=self._positions, mask=self._mask)
-        residual = model.network.run(self._residual + change.to(self._residual.dtype), call, start=self._layer + 1)
-        return model.network.unembed(residual[self._places]).log_softmax(-1)
+    @property
+    def at_subjects(self) -> Tensor:
+        """[nodes]: 1 at each subject's last token, and 0 elsewhere."""
+        return torch.zeros_like(self.strengths).index_fill(0, self.subjects, 1)
 
-    def run(self, reader: Tensor, steps: int) -> Job[Tensor]:
-        """δ [width] for the update δ readerᵀ, which adds (key · reader) δ at every position."""
-        shares = (self.keys @ reader)[..., None]
-        length = self._residual[:, 0].float().norm(dim=-1).quantile(0.25)  # first tokens can be huge
-        delta = torch.zeros(self._residual.shape[-1], device=reader.device)
-        mean, square = torch.zeros_like(delta), torch.zeros_like(delta)
-        lowest, lowest_at = math.inf, 0
-        for step in range(1, steps + 1):
-            with torch.enable_grad():
-                trial = delta.clone().requires_grad_()
-                answered, kept = self._log_probabilities(shares * trial).tensor_split([len(self._answers)])
-                miss = -answered.gather(1, self._answers[:, None]).sum() / self._answer_rows
-                drift = (self._original.exp() * (self._original - kept)).sum(-1) / self._kept_rows  # KL
-                essential = miss + drift[self._sure].sum()
-                loss = essential + _UNSURE_WEIGHT * drift[~self._sure].sum()
-                if essential.item() < 0.98 * lowest:
-                    lowest, lowest_at = essential.item(), step
-                done = essential.item() < _GOOD_ENOUGH or step - lowest_at > _PATIENCE
-                if not done:
-                    (gradient,) = torch.autograd.grad(loss, trial)
-            yield SearchStep(step, float((-miss.detach()).exp()))
-            yield Progress("Searching for the new value", step)
-            if done:
-                break
-            mean.lerp_(gradient, 1 - _BETAS[0])
-            square.lerp_(gradient.square(), 1 - _BETAS[1])
-            direction = mean / (1 - _BETAS[0] ** step) / ((square / (1 - _BETAS[1] ** step)).sqrt() + 1e-12)
-            delta -= direction * min(_FIRST_STEP + _STEP_GROWTH * step, _LARGEST_STEP) * length / len(delta) ** 0.5
-            delta *= (_LONGEST * length / delta.norm()).clamp(max=1)
-        return delta
+    @property
+    def usual_length(self) -> Tensor:
+        """Of the residual at the subject, less what earlier edits add here, so that edits do not snowball."""
+        residual, keys = self.residual[self.subjects].float(), self.keys[self.subjects]
+        for update in self._model.updates:
+            if update.layer == self._layer:
+                residual = residual - keys @ update.keys.T @ update.values
+        return residual.norm(dim=-1).quantile(0.25)  # first tokens can be huge
+
+    def log_probabilities(self, change: Tensor) -> Tensor:
+        """[predictions, vocab] with `change` [nodes, width] added to the layer's output."""
+        network, call = self._model.network, self._model.call(cache=self._past, **self._layout)
+        changed = (self.residual + change.to(self.residual.dtype))[None]
+        final = network.run(changed, call, start=self._layer + 1, only=self._nodes)
+        return network.unembed(final[0, self._order]).log_softmax(-1)
+
+    def chances(self, log_probabilities: Tensor) -> Tensor:
+        """[predictions]: the log-probability of each wanted token, and 0 where none is wanted."""
+        return log_probabilities.gather(1, self.wanted.clamp(min=0)[:, None])[:, 0] * (self.wanted >= 0)
+
+
+def gradient_of(loss: Callable[[Tensor], tuple[Tensor, bool]], at: Tensor) -> Tensor | None:
+    """The gradient of a loss that also says whether the search is done; then there is none."""
+    with torch.enable_grad():
+        trial = at.detach().requires_grad_()
+        value, done = loss(trial)
+        return None if done else torch.autograd.grad(value, trial)[0]
+
+
+class Adam:
+    """The direction of each step. torch's optimizers take seconds to import, longer than a whole edit."""
+
+    def __init__(self, like: Tensor) -> None:
+        self._mean, self._square = torch.zeros_like(like), torch.zeros_like(like)
+        self._betas, self._eps, self._steps = (0.9, 0.999), 1e-8, 0
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        self._steps += 1
+        first, second = (1 - beta**self._steps for beta in self._betas)
+        self._mean.lerp_(gradient, 1 - self._betas[0])
+        self._square.lerp_(gradient.square(), 1 - self._betas[1])
+        return self._mean / first / ((self._square / second).sqrt() + self._eps)
+
+
+def search_value(rehearsal: Rehearsal, shares: Tensor, steps: int) -> Job[Tensor]:
+    """δ [width], where each node of the rehearsal gets its share [nodes] of it."""
+    shares = (shares * rehearsal.strengths)[:, None]
+    faint = rehearsal.strengths[rehearsal.subjects][rehearsal.row_of] < 1
+    kept = rehearsal.wanted < 0
+    answered = ~kept & ~faint
+    answer_rows, kept_rows = (max(1, len(rehearsal.row_of[each].unique())) for each in (answered, kept))
+    length = rehearsal.usual_length
+    delta = torch.zeros(rehearsal.residual.shape[-1], device=shares.device)
+    momentum, misses, essentials = torch.zeros_like(delta), [], []
+    unedited: list[Tensor] = []
+
+    def loss(trial: Tensor) -> tuple[Tensor, bool]:
+        predicted = rehearsal.log_probabilities(shares * trial)
+        chances = rehearsal.chances(predicted)
+        if not unedited:  # the first trial is zero
+            unedited.extend([predicted[kept].detach(), chances[faint].detach()])
+        held, faint_chances = unedited
+        sure = held.amax(-1).exp() > SURE
+        miss = -chances[answered].sum() / answer_rows
+        drift = (held.exp() * (held - predicted[kept])).sum(-1) / kept_rows  # KL
+        leak = (chances[faint] - faint_chances).clamp(min=0).sum()
+        essential = miss + drift[sure].sum()
+        misses.append(miss.item())
+        essentials.append(essential.item())
+        stalled = min(essentials[-_PATIENCE:]) > 0.98 * min(essentials[:-_PATIENCE], default=math.inf)
+        total = essential + _UNSURE_WEIGHT * drift[~sure].sum() + _LEAK_WEIGHT * leak
+        return total, essentials[-1] < _GOOD_ENOUGH or stalled
+
+    for step in range(1, steps + 1):
+        gradient = gradient_of(loss, delta)
+        yield SearchStep(step, math.exp(-misses[-1]))
+        yield Progress("Searching for the new value", step)
+        if gradient is None:
+            break
+        size = min(_FIRST_STEP + _STEP_GROWTH * step, _LARGEST_STEP) * length
+        momentum.lerp_(gradient, 1 - _MOMENTUM)
+        delta -= torch.nn.functional.normalize(momentum, dim=0, eps=1e-30) * size
+        delta *= (_LONGEST * length / delta.norm()).clamp(max=1)
+    return delta

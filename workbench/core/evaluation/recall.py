@@ -1,16 +1,19 @@
 """What a model answers to factual prompts."""
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-
 from workbench.core.errors import WorkbenchError
-from workbench.core.events import Job, Progress
+from workbench.core.evaluation.likelihood import Likelihood, likelihoods
+from workbench.core.events import Job, relabel
 from workbench.core.model.model import Model
+from workbench.core.sampling.decoding import continuations
+from workbench.core.sampling.options import SampleOptions
 from workbench.core.text.facts import FACTS_FILE, Fact, read_facts
 
-_BATCH_ROWS = 100
+_BATCH_ROWS, _WORD_TOKENS, _WORD_CHARACTERS, _FEW_TOKENS = 64, 4, 12, 300
 
 
 @dataclass(frozen=True)
@@ -35,28 +38,33 @@ def answer_ids(model: Model, prompt: str, answer: str) -> tuple[list[int], list[
 
 def check_answers(model: Model, questions: Sequence[tuple[str, str]]) -> Job[list[Answer]]:
     """How the model does on each (prompt, expected answer)."""
-    answers = []
-    for first in range(0, len(questions), _BATCH_ROWS):
-        yield Progress("Checking facts", first, len(questions))
-        pairs = [answer_ids(model, *question) for question in questions[first : first + _BATCH_ROWS]]
-        rows = [prompt + answer[:-1] for prompt, answer in pairs]
-        width = max(map(len, rows))
-        ids = model.tensor([row + [0] * (width - len(row)) for row in rows])  # no position reads later ones
-        residual = model.network.run(model.network.embed(ids, model.call()), model.call())
-        places = [residual[n, len(prompt) - 1 : len(rows[n])] for n, (prompt, _) in enumerate(pairs)]
-        predictions = model.network.unembed(torch.cat(places)).softmax(-1).cpu()
-        for (_, expected), predicted in zip(pairs, predictions.split(list(map(len, places))), strict=True):
-            top = predicted.argmax(-1).tolist()
-            wrong = next((n for n, token in enumerate(top) if token != expected[n]), len(top))
-            probability = float(predicted[range(len(expected)), expected].prod())
-            answers.append(Answer(model.tokenizer.decode(top[: wrong + 1]).strip(" "), top == expected, probability))
-    return answers
+    pairs = [answer_ids(model, *question) for question in questions]
+    return [as_answer(model, each) for each in (yield from relabel(likelihoods(model, pairs), "Checking facts"))]
+
+
+def as_answer(model: Model, scored: Likelihood) -> Answer:
+    top = scored.likeliest
+    wrong = next((n for n, token in enumerate(top) if token != scored.tokens[n]), len(top))
+    said = model.tokenizer.decode(top[: wrong + 1]).strip(" ")
+    return Answer(said, scored.is_greedy, math.exp(scored.log_probability))
+
+
+def first_words(model: Model, prompts: Sequence[str]) -> Job[list[str]]:
+    """The first word, or else sign, of what greedy decoding gives after each prompt."""
+    tokens = _WORD_TOKENS if model.tokenizer.vocab_size > _FEW_TOKENS else _WORD_CHARACTERS
+    options, texts = SampleOptions(max_tokens=tokens, temperature=0), []
+    for first in range(0, len(prompts), _BATCH_ROWS):
+        texts += yield from continuations(model, prompts[first : first + _BATCH_ROWS], options)
+    return [match[0] if (match := re.search(r"\w[\w'-]*|\S", text)) else "" for text in texts]
+
+
+def run_facts(model: Model) -> list[Fact]:
+    """The facts of the run that the model came from. Empty for other models."""
+    return read_facts(path) if model.run_folder and (path := model.run_folder / FACTS_FILE).is_file() else []
 
 
 def recall_facts(model: Model) -> Job[list[tuple[Fact, Answer]]]:
     """Each fact of the run that the model came from, beside the model's answer. Empty for other models."""
-    if not (model.run_folder and (model.run_folder / FACTS_FILE).is_file()):
-        return []
-    facts = read_facts(model.run_folder / FACTS_FILE)
+    facts = run_facts(model)
     answers = yield from check_answers(model, [(fact.prompt, fact.answer) for fact in facts])
     return list(zip(facts, answers, strict=True))

@@ -100,6 +100,6 @@ def _value_norms(model: Model) -> Tensor:
         layers = range(model.network.config.layers)
         model.derived["value_norms"] = torch.stack([model.base.value_matrix(n).norm(dim=0) for n in layers])
     norms: Tensor = model.derived["value_norms"].clone()
-    for layer in {edit.layer for edit in model.edits}:
+    for layer in {update.layer for update in model.updates}:
         norms[layer] = model.value_matrix(layer).norm(dim=0)
     return norms

@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import read_tensors, write_tensors
 from workbench.core.sampling.decoding import decode
 from workbench.core.sampling.options import SampleOptions
 from workbench.core.storage import cache_dir
-from workbench.core.text.token_store import Split
+from workbench.core.text.token_store import Split, Stored
 
 ROW_TOKENS = 64
 _CORPUS_ROWS, _SAMPLED_ROWS = 512, 128
@@ -42,16 +43,23 @@ def reference_text(model: Model) -> Job[Tensor]:
     return remembered(model, "reference-text", lambda: _make_reference_text(model.base))
 
 
-def _make_reference_text(model: Model) -> Job[Tensor]:
+def corpus_rows(model: Model, ids: Stored) -> Tensor:
+    """Seeded stretches [rows, T] of a corpus."""
     length = min(ROW_TOKENS, model.network.config.context)
+    if len(ids) <= length:
+        raise WorkbenchError(f"The corpus has {len(ids)} tokens to learn from, and more than {length} are needed.")
+    starts = np.random.default_rng(0).integers(len(ids) - length, size=_CORPUS_ROWS)
+    return torch.from_numpy(ids[np.add.outer(starts, np.arange(length))].astype(np.int64))
+
+
+def _make_reference_text(model: Model) -> Job[Tensor]:
     if model.run_folder:
-        ids = Split.open(model.run_folder).train
-        starts = np.random.default_rng(0).integers(len(ids) - length, size=_CORPUS_ROWS)
-        return torch.from_numpy(ids[np.add.outer(starts, np.arange(length))].astype(np.int64))
+        return corpus_rows(model, Split.open(model.run_folder).train)
+    length = min(ROW_TOKENS, model.network.config.context)
     start_ids = torch.tensor([model.tokenizer.start_ids] * _SAMPLED_ROWS, dtype=torch.long)
     options = SampleOptions(max_tokens=length - start_ids.shape[1], seed=0)
     columns = [start_ids]
-    for drawn, _ in decode(model, model.tensor([model.encode("")] * _SAMPLED_ROWS), options):
+    for drawn, _ in decode(model.packed, [model.encode("")] * _SAMPLED_ROWS, options):
         columns.append(drawn.cpu()[:, None])
         yield Progress("Sampling the model's own text (once a model)", len(columns), length)
     return torch.cat(columns, dim=1)

@@ -144,3 +144,39 @@ class Contributions:
 def ranked_heads(scores: Floats) -> list[tuple[Unit, float]]:
     heads = [(Unit("head", layer, head), float(score)) for (layer, head), score in np.ndenumerate(scores)]
     return sorted(heads, key=lambda pair: -pair[1])
+
+
+TRACED = ("residual", "mlp", "attention")
+TRACE_ROLES = ("first subject", "mid subject", "last subject", "next token", "later tokens", "last token")
+_FAINT_EFFECT = 0.01
+
+
+@dataclass(frozen=True)
+class Trace:
+    labels: list[str]
+    subject: tuple[int, int]  # its first token, and the one after its last
+    answer: str  # the token traced
+    likeliest: str
+    clean: float  # the answer's probability
+    blurred: float  # and its mean with noise on the subject
+    window: int  # the layers of feed-forward or attention that are restored at a time
+    maps: dict[str, NDArray[np.float32]]  # [tokens, layers]: the probability with that state restored; NaN until known
+    seconds: float
+
+    @property
+    def doubt(self) -> str | None:
+        """Why these maps say little, if they do."""
+        if self.answer != self.likeliest:
+            return f"The model does not know this fact: it says “{self.likeliest}”, not “{self.answer}”."
+        if self.clean - self.blurred < max(_FAINT_EFFECT, self.clean / 4):
+            return f"The model does not seem to know this fact: its “{self.answer}” hardly depends on the subject."
+        return None
+
+
+@dataclass(frozen=True)
+class AverageTrace:
+    roles: tuple[str, ...]
+    effects: dict[str, NDArray[np.float32]]  # [roles, layers]: the mean rise in the answer's probability
+    intervals: dict[str, NDArray[np.float32]]  # half the width of its 95% interval
+    known: int  # the facts whose answer is the model's likeliest token; only these are traced
+    asked: int

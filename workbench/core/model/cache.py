@@ -1,8 +1,44 @@
 """Keys and values of the positions already read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
+import torch
 from torch import Tensor
+
+
+class Cache(Protocol):
+    length: int
+
+    def write(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Take the new columns, and return all columns so far."""
+
+
+class Past:
+    """A cache that joins tensors and never writes into one, so gradients and graph exports pass through it.
+
+    Its rows repeat to match a larger batch.
+    """
+
+    def __init__(self, layers: Mapping[int, tuple[Tensor, Tensor]] | None = None, keeps: bool = True) -> None:
+        self.layers, self._keeps = dict(layers or {}), keeps
+        self.length = next((keys.shape[2] for keys, _ in self.layers.values()), 0)
+
+    def reader(self) -> "Past":
+        """The same columns for a pass that adds none to them."""
+        return Past(self.layers, keeps=False)
+
+    def write(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        if layer in self.layers:
+            keys, values = map(_joined, self.layers[layer], (keys, values))
+        if self._keeps:
+            self.layers[layer] = keys, values
+        return keys, values
+
+
+def _joined(old: Tensor, new: Tensor) -> Tensor:
+    repeats = new.shape[0] // old.shape[0]
+    return torch.cat([old.repeat(repeats, 1, 1, 1) if repeats > 1 else old, new], dim=2)
 
 
 class KVCache:
@@ -18,7 +54,6 @@ class KVCache:
         self._layers: dict[int, tuple[Tensor, Tensor]] = {}
 
     def write(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Store the new columns, and return all columns so far."""
         rows, heads, count, width = keys.shape
         end = self.length + count
         if end > self.capacity:

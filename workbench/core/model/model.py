@@ -11,8 +11,10 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.devices import DTYPES
+from workbench.core.model.edits import Edit, Update
 from workbench.core.model.interventions import Intervention
-from workbench.core.model.transformer import Edit, Pass, Transformer
+from workbench.core.model.packing import packed
+from workbench.core.model.transformer import Pass, Transformer
 from workbench.core.text.json_tokenizer import JsonTokenizer
 
 MAX_PROMPT_CHARACTERS = 200_000
@@ -30,13 +32,14 @@ class Model:
     run_folder: Path | None = None
     in_training: bool = False  # a snapshot, which `source` does not open
     edits: tuple[Edit, ...] = field(default=(), repr=False)
+    undone: tuple[Edit, ...] = field(default=(), repr=False)  # the next to redo is last
     interventions: tuple[Intervention, ...] = field(default=(), repr=False)
     # What was derived from the base weights alone. Edited versions of the model share it.
     derived: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def title(self) -> str:
-        counts = {"edit": len(self.edits), "intervention": len(self.interventions)}
+        counts = {"edit": sum(edit.on for edit in self.edits), "intervention": len(self.interventions)}
         return ", ".join(
             [self.name, *(f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)]
         )
@@ -47,7 +50,30 @@ class Model:
         return f"{self.network.device} · {precision}"
 
     def with_edits(self, edits: Sequence[Edit]) -> "Model":
+        return replace(self, edits=tuple(edits), undone=())
+
+    def undo(self) -> "Model":
+        return replace(self, edits=self.edits[:-1], undone=self.undone + self.edits[-1:])
+
+    def redo(self) -> "Model":
+        return replace(self, edits=self.edits + self.undone[-1:], undone=self.undone[:-1])
+
+    def switch(self, place: int, on: bool) -> "Model":
+        """With one edit switched on or off. It keeps its place in the history."""
+        edits = list(self.edits)
+        edits[place] = replace(edits[place], on=on)
         return replace(self, edits=tuple(edits))
+
+    @property
+    def updates(self) -> list[Update]:
+        return [update for edit in self.edits if edit.on for update in edit.updates]
+
+    @property
+    def packed(self) -> "Model":
+        """The same model, faster for many passes over tens or hundreds of tokens. See packing.py."""
+        if "packed" not in self.derived:
+            self.derived["packed"] = packed(self.network)
+        return replace(self, network=self.derived["packed"])
 
     def with_interventions(self, interventions: Sequence[Intervention]) -> "Model":
         """Of several on one head or neuron, the last holds. One that changes nothing is dropped."""
@@ -58,11 +84,11 @@ class Model:
 
     @property
     def base(self) -> "Model":
-        return replace(self, edits=(), interventions=())
+        return replace(self, edits=(), undone=(), interventions=())
 
     def call(self, **options: Any) -> Pass:
         """A pass that includes this model's edits and interventions."""
-        return Pass(edits=self.edits, interventions=self.interventions, **options)
+        return Pass(updates=self.updates, interventions=self.interventions, **options)
 
     def encode(self, prompt: str) -> list[int]:
         """The ids that the model reads for a prompt. An empty one stands for the start of a text."""
@@ -81,18 +107,23 @@ class Model:
     def value_matrix(self, layer: int) -> Tensor:
         """The feed-forward output matrix [width, mlp_width] in float32, edits included."""
         matrix = self.network.get_parameter(f"blocks.{layer}.mlp.down.weight").float()
-        for edit in self.edits:
-            if edit.layer == layer:
-                matrix = matrix.addmm(edit.values.T, edit.keys)
+        for update in self.updates:
+            if update.layer == layer:
+                matrix = matrix.addmm(update.values.T, update.keys)
         return matrix
 
     def merged_weights(self) -> dict[str, Tensor]:
         """The weights on the CPU with the edits folded in. The model's own tensors stay as they are."""
         weights = self.network.state_dict()
-        for layer in {edit.layer for edit in self.edits}:
+        for layer in {update.layer for update in self.updates}:
             name = f"blocks.{layer}.mlp.down.weight"
             weights[name] = self.value_matrix(layer).to(weights[name].dtype)
         return {name: tensor.cpu() for name, tensor in weights.items()}
+
+    def identity(self) -> str:
+        """The fingerprint, with the edits and interventions that are in force."""
+        changes = [*(edit.digest for edit in self.edits if edit.on), *map(repr, self.interventions)]
+        return self.fingerprint() + f"+{hashlib.sha256(repr(changes).encode()).hexdigest()[:16]}" * bool(changes)
 
     def fingerprint(self) -> str:
         """A hash of the design and base weights: the key of whatever is cached on disk."""

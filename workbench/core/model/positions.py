@@ -44,13 +44,19 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
 
 
 def distance_bias(
-    config: ModelConfig, table: Tensor | None, layer: int, new: int, total: int, device: torch.device
+    config: ModelConfig,
+    table: Tensor | None,
+    layer: int,
+    new: int,
+    total: int,
+    device: torch.device,
+    columns: Tensor | None = None,
 ) -> Tensor | None:
     """What is added to the scores of the last `new` of `total` positions: [heads, new, total], if anything."""
     banded = config.window is not None and layer % 2
     if not (banded or config.positions in ("relative", "alibi")):
         return None
-    columns = torch.arange(total, device=device)
+    columns = torch.arange(total, device=device) if columns is None else columns
     distance = (columns[total - new :, None] - columns).clamp(min=0)
     if table is not None:
         bias = functional.embedding(distance.clamp(max=DISTANCES - 1), table.T.float()).permute(2, 0, 1)

@@ -1,7 +1,9 @@
 """safetensors files, with errors that name the file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -11,21 +13,33 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.storage import FORMAT_VERSION, atomic_file, check_version
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    """The tensors are mapped, not read: untouched pages cost nothing."""
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    path.stat()  # safetensors' own error for a missing file does not name the cause plainly
     try:
         with safe_open(path, "pt") as stored:
             if "format_version" in (metadata := stored.metadata() or {}):
                 check_version(metadata, path)
-            return {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+            yield stored
     except SafetensorError as error:
         raise WorkbenchError(f"{path} is damaged ({error}). Delete it and get it again.") from error
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """The tensors are mapped, not read: untouched pages cost nothing."""
+    with _opened(path) as stored:
+        return {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    with _opened(path) as stored:
+        return stored.metadata() or {}
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> None:
     on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with atomic_file(path) as scratch:
         try:
-            save_file(on_cpu, scratch, {"format": "pt", "format_version": str(FORMAT_VERSION)})
+            save_file(on_cpu, scratch, {**(metadata or {}), "format": "pt", "format_version": str(FORMAT_VERSION)})
         except SafetensorError as error:
             raise WorkbenchError(f"{path} could not be written: {error}") from error

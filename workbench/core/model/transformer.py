@@ -24,13 +24,16 @@ from torch.nn import functional
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.activation_functions import ACTIVATIONS
-from workbench.core.model.cache import KVCache
+from workbench.core.model.cache import Cache
 from workbench.core.model.config import ModelConfig
+from workbench.core.model.edits import Update
 from workbench.core.model.experts import route
 from workbench.core.model.interventions import Intervention
 from workbench.core.model.positions import DISTANCES, distance_bias, rotary_turns, rotate, sinusoids
 
 Hook = Callable[[Tensor], Tensor | None]  # returns a replacement, or None after only reading
+Places = Tensor | slice
+_ALL = slice(None)
 
 _BLOCK_SITES = (
     *("resid_pre", "attn.q", "attn.k", "attn.v", "attn.pattern", "attn.z", "attn.out"),
@@ -38,25 +41,16 @@ _BLOCK_SITES = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Edit:
-    """A low-rank change to one feed-forward output matrix, kept beside it: W + values.T @ keys."""
-
-    layer: int
-    keys: Tensor  # [rank, mlp_width]
-    values: Tensor  # [rank, width]
-    label: str = ""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Pass:
     """Everything that holds for one call only, so nothing stays attached to the network."""
 
     hooks: Mapping[str, Hook] = field(default_factory=dict)
-    edits: Sequence[Edit] = ()
+    updates: Sequence[Update] = ()
     interventions: Sequence[Intervention] = ()
-    cache: KVCache | None = None
+    cache: Cache | None = None
     positions: Tensor | None = None  # [B or 1, T]; by default they follow the cache
+    columns: Tensor | None = None  # [S]: each column's position, where one row packs several texts
     mask: Tensor | None = None  # bool [B or 1, T or 1, S]: True where a position may be read, if causal
     dropout: float = 0.0
     imbalances: list[Tensor] | None = None  # each layer of experts adds its load-balancing loss to this
@@ -84,9 +78,10 @@ class Linear(nn.Module):
         super().__init__()
         self.weight = _placeholder(outputs, inputs)
         self.bias = _placeholder(outputs) if bias else None
+        self.product: Callable[[Tensor], Tensor] | None = None  # a faster way to the same result
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.linear(x, self.weight, self.bias)
+        return self.product(x) if self.product else functional.linear(x, self.weight, self.bias)
 
 
 class Norm(nn.Module):
@@ -121,7 +116,7 @@ class Attention(nn.Module):
         self.k_norm = Norm(config.head_width, config) if config.qk_norm else None
         self.out = Linear(config.heads * config.head_width, config.width, config.attn_out_bias)
 
-    def forward(self, x: Tensor, turns: Tensor | None, bias: Tensor | None, call: Pass) -> Tensor:
+    def forward(self, x: Tensor, turns: Tensor | None, bias: Tensor | None, call: Pass, only: Places) -> Tensor:
         config, name = self.config, f"blocks.{self.layer}.attn"
         all_heads = self.qkv(x).unflatten(-1, (-1, config.head_width))  # [B, T, q + k + v heads, head_width]
         q, k, v = all_heads.split([config.heads, config.kv_heads, config.kv_heads], dim=2)
@@ -149,7 +144,7 @@ class Attention(nn.Module):
                 q, k, v, mask, call.dropout, is_causal=causal, enable_gqa=groups > 1
             )
         z = call.site(f"{name}.z", z)
-        return call.site(f"{name}.out", call.drop(self.out(z.transpose(1, 2).flatten(2))))
+        return call.site(f"{name}.out", call.drop(self.out(z.transpose(1, 2)[:, only].flatten(2))))
 
 
 class FeedForward(nn.Module):
@@ -172,9 +167,9 @@ class FeedForward(nn.Module):
             post = (post.unflatten(-1, (shares.shape[-1], -1)) * shares[..., None].to(post.dtype)).flatten(-2)
         post = call.site(f"{name}.post", post)
         out = self.down(post)
-        for edit in call.edits:
-            if edit.layer == self.layer:
-                out = out + (post.float() @ edit.keys.T @ edit.values).to(out.dtype)
+        for update in call.updates:
+            if update.layer == self.layer:
+                out = out + (post.float() @ update.keys.T @ update.values).to(out.dtype)
         return call.site(f"{name}.out", call.drop(out))
 
 
@@ -188,15 +183,16 @@ class Block(nn.Module):
         self.mlp_norm = None if config.shared_norm else Norm(config.width, config)
         self.mlp = FeedForward(config, layer)
 
-    def forward(self, x: Tensor, turns: Tensor | None, bias: Tensor | None, call: Pass) -> Tensor:
+    def forward(self, x: Tensor, turns: Tensor | None, bias: Tensor | None, call: Pass, only: Places) -> Tensor:
         x = call.site(f"{self.name}.resid_pre", x)
         if self.post_norm and self.mlp_norm:
-            mid = call.site(f"{self.name}.resid_mid", self.attn_norm(x + self.attn(x, turns, bias, call)))
+            mid = call.site(
+                f"{self.name}.resid_mid", self.attn_norm(x[:, only] + self.attn(x, turns, bias, call, only))
+            )
             return call.site(f"{self.name}.resid_post", self.mlp_norm(mid + self.mlp(mid, call)))
         normed = self.attn_norm(x)
-        mid = call.site(f"{self.name}.resid_mid", x + self.attn(normed, turns, bias, call))
-        if self.mlp_norm:
-            normed = self.mlp_norm(x if self.parallel else mid)
+        mid = call.site(f"{self.name}.resid_mid", x[:, only] + self.attn(normed, turns, bias, call, only))
+        normed = self.mlp_norm(x[:, only] if self.parallel else mid) if self.mlp_norm else normed[:, only]
         return call.site(f"{self.name}.resid_post", mid + self.mlp(normed, call))
 
 
@@ -214,6 +210,7 @@ class Transformer(nn.Module):
         self.final_norm = Norm(config.width, config)
         self.head = None if config.tied else _placeholder(config.vocab_size, config.width)
         self.head_bias = _placeholder(config.vocab_size) if config.head_bias else None
+        self.head_product: Callable[[Tensor], Tensor] | None = None
 
     @classmethod
     def with_weights(cls, config: ModelConfig, weights: Mapping[str, Tensor]) -> "Transformer":
@@ -235,13 +232,14 @@ class Transformer(nn.Module):
         layers = range(self.config.layers)
         return frozenset({"embed", *(f"blocks.{n}.{site}" for n in layers for site in _BLOCK_SITES)})
 
-    def forward(self, ids: Tensor, call: Pass | None = None, logits_at: slice = slice(None)) -> Tensor:
+    def forward(self, ids: Tensor, call: Pass | None = None, logits_at: slice = _ALL) -> Tensor:
         """Logits [B, chosen positions, vocab] for ids [B, T]. Advances the cache."""
         call = call or Pass()
-        residual = self.run(self.embed(ids, call), call)
+        shortcut = not call.hooks  # a hook on the last layer expects every position
+        residual = self.run(self.embed(ids, call), call, only=logits_at if shortcut else _ALL)
         if call.cache is not None:
             call.cache.length += ids.shape[1]
-        return self.unembed(residual[:, logits_at])
+        return self.unembed(residual if shortcut else residual[:, logits_at])
 
     def embed(self, ids: Tensor, call: Pass) -> Tensor:
         x = functional.embedding(ids, self.token_table)
@@ -251,8 +249,8 @@ class Transformer(nn.Module):
             x = x + sinusoids(_positions(x, call), self.config.width).to(x.dtype)
         return call.site("embed", call.drop(x))
 
-    def run(self, residual: Tensor, call: Pass, start: int = 0, stop: int | None = None) -> Tensor:
-        """Take a residual [B, T, D] through blocks start to stop - 1."""
+    def run(self, residual: Tensor, call: Pass, start: int = 0, stop: int | None = None, only: Places = _ALL) -> Tensor:
+        """Take a residual [B, T, D] through blocks start to stop - 1. The last finishes `only` these positions."""
         if unknown := call.hooks.keys() - self.sites:
             raise WorkbenchError(f"This model has no site named {min(unknown)}.")
         rotary = self.config.positions == "rotary"
@@ -263,16 +261,21 @@ class Transformer(nn.Module):
             if call.mask is not None:  # a padding position reads itself, so that no softmax is over nothing
                 allowed = allowed & (call.mask | allowed.triu(past))
             call = replace(call, mask=allowed)
-        for layer in range(self.config.layers)[start:stop]:
-            residual = self.blocks[layer](residual, turns, self.score_bias(layer, count, past + count), call)
-        return residual
+        layers = range(self.config.layers)[start:stop]
+        for layer in layers:
+            bias = self.score_bias(layer, count, past + count, call.columns)
+            residual = self.blocks[layer](residual, turns, bias, call, only if layer == layers[-1] else _ALL)
+        return residual if layers else residual[:, only]
 
-    def score_bias(self, layer: int, new: int, total: int) -> Tensor | None:
-        return distance_bias(self.config, self.distance_table, layer, new, total, self.device)
+    def score_bias(self, layer: int, new: int, total: int, columns: Tensor | None = None) -> Tensor | None:
+        return distance_bias(self.config, self.distance_table, layer, new, total, self.device, columns)
 
     def unembed(self, residual: Tensor) -> Tensor:
         """Float32 logits for residuals [..., D]. Index the residual first to pay only for chosen places."""
-        return functional.linear(self.final_norm(residual), self.unembedding, self.head_bias).float()
+        normed = self.final_norm(residual)
+        if self.head_product:
+            return self.head_product(normed)
+        return functional.linear(normed, self.unembedding, self.head_bias).float()
 
 
 def _positions(x: Tensor, call: Pass) -> Tensor:

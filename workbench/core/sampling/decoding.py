@@ -2,8 +2,9 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -20,23 +21,37 @@ _KEPT_ON_SLIDE = 0.75  # of the context; sliding by one token would cost a full 
 _ALTERNATIVES = 10
 
 
-def decode(model: Model, prompts: Tensor, options: SampleOptions) -> Iterator[tuple[Tensor, Tensor]]:
-    """For prompts [B, T], each step's drawn ids [B] and the logits [B, V] that they were drawn from."""
+def decode(model: Model, prompts: Sequence[list[int]], options: SampleOptions) -> Iterator[tuple[Tensor, Tensor]]:
+    """For B prompts, each step's drawn ids [B] and the logits [B, V] that they were drawn from."""
     generator = torch.Generator().manual_seed(options.seed or 0)
     context = model.network.config.context
-    window = unread = prompts[:, -context:]
+    width = min(context, max(map(len, prompts)))
+    window = unread = model.tensor([([-1] * width + prompt)[-width:] for prompt in prompts])  # -1 pads
     cache = KVCache(min(context, window.shape[1] + options.max_tokens))
     for _ in range(options.max_tokens):
         if window.shape[1] > context:
             window = unread = window[:, -max(1, int(context * _KEPT_ON_SLIDE)) :]
             cache.cut(0)
-        logits = model.logits(unread, model.call(cache=cache), slice(-1, None))[:, 0]
+        real = window >= 0
+        positions = (real.cumsum(1)[:, -unread.shape[1] :] - 1).clamp(min=0)
+        layout = {} if real.all() else {"mask": real[:, None], "positions": positions}
+        logits = model.logits(unread.clamp(min=0), model.call(cache=cache, **layout), slice(-1, None))[:, 0]
         if logits[:, 0].isnan().any():
             raise WorkbenchError("The model's output is not a number. Its weights are broken, or need fp32.")
         drawn = draw(filtered(logits[:, : model.tokenizer.vocab_size], options), generator)  # skip padding ids
         yield drawn, logits
         unread = drawn[:, None]
         window = torch.cat([window, unread], dim=1)
+
+
+def continuations(model: Model, prompts: Sequence[str], options: SampleOptions) -> Job[list[str]]:
+    """A text for each prompt, drawn in one batch, up to any end token."""
+    columns = []
+    for drawn, _ in decode(model.packed, list(map(model.encode, prompts)), options):
+        columns.append(drawn.tolist())
+        yield Progress("Sampling", len(columns), options.max_tokens)
+    rows = zip(*columns, strict=True) if columns else [()] * len(prompts)
+    return [model.tokenizer.decode(list(takewhile(lambda token: token not in model.end_ids, row))) for row in rows]
 
 
 def likeliest(model: Model, probabilities: Tensor, count: int = _ALTERNATIVES) -> tuple[Candidate, ...]:
@@ -51,7 +66,7 @@ def sample(model: Model, prompt: str, options: SampleOptions) -> Job[Sample]:
     seed = secrets.randbelow(MAX_SEED) if options.seed is None else options.seed
     prompt_ids, ids = model.encode(prompt), []
     ended, started = False, time.perf_counter()
-    for drawn, logits in decode(model, model.tensor([prompt_ids]), replace(options, seed=seed)):
+    for drawn, logits in decode(model, [prompt_ids], replace(options, seed=seed)):
         token, probabilities = int(drawn), logits[0].softmax(-1)
         ids.append(token)
         chosen = Candidate(token, model.tokenizer.label(token), float(probabilities[token]))

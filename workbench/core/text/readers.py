@@ -2,39 +2,35 @@
 
 import io
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.text.files import MAX_WHOLE_BYTES, UnreadableError, read_bytes, read_text, text_blocks
-from workbench.core.text.records import json_lines_texts, json_texts, table_texts
+from workbench.core.text.record_files import RECORD_READERS, suffix_of
+from workbench.core.text.records import record_texts
 
 Document = Iterable[str]  # its text in blocks, so that a huge one need not fit in memory
 
-_RECORD_READERS: dict[str, Callable[[Path, str | None, str | None], Iterator[str]]] = {
-    "json": json_texts,
-    **dict.fromkeys(("jsonl", "ndjson"), json_lines_texts),
-    **dict.fromkeys(("csv", "tsv"), table_texts),
-}
 BINARY_KINDS = ("pdf", "docx")
 _HTML_KINDS = ("html", "htm", "xhtml")
 
 
 def kind_of(path: Path) -> str:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix[1:]
-    return suffix if suffix in (*_RECORD_READERS, *BINARY_KINDS, *_HTML_KINDS) else "text"
+    suffix = suffix_of(path)
+    return suffix if suffix in (*RECORD_READERS, *BINARY_KINDS, *_HTML_KINDS) else "text"
 
 
 def holds_records(path: Path) -> bool:
-    return kind_of(path) in _RECORD_READERS
+    return kind_of(path) in RECORD_READERS
 
 
 def read_documents(path: Path, encoding: str | None = None, column: str | None = None) -> Iterator[Document]:
     """Each record of a record file is a document, and any other file is one."""
     kind = kind_of(path)
-    if kind in _RECORD_READERS:
-        yield from ([text] for text in _RECORD_READERS[kind](path, encoding, column))
+    if kind in RECORD_READERS:
+        yield from ([text] for text in record_texts(path, encoding, column))
     elif kind in _HTML_KINDS:
         from inscriptis import get_text
 

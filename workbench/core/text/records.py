@@ -1,31 +1,30 @@
-"""The texts in a file of records: JSON, JSON Lines, CSV or TSV. A bad record is named by its line."""
+"""Users' record files as texts, or as typed items. A bad record is named by its line."""
 
-import csv
-import json
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.text.files import UnreadableError, open_text, read_text
+from workbench.core.events import T
+from workbench.core.text.files import MAX_WHOLE_BYTES, UnreadableError
+from workbench.core.text.record_files import (
+    RECORD_READERS,
+    BadRecord,
+    Located,
+    NoHeaderError,
+    folded,
+    suffix_of,
+    table_records,
+)
 
 _TEXT_NAMES = ("text", "content", "body", "document", "sentence")
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 20  # lines: a title or notes may stand above the header
-_BLANK = re.compile(r"\s*")
-
-Located = Iterator[tuple[str, Any]]  # where a record is, and the record
+_PROBLEMS_NAMED = 5
 
 
-def _folded(name: str) -> str:
-    return name.strip().casefold()
-
-
-def _text_column(names: Sequence[str], column: str | None) -> int | None:
-    folded = [_folded(name) for name in names]
-    return next((folded.index(n) for n in ([_folded(column)] if column else _TEXT_NAMES) if n in folded), None)
+def _text_column(names: Iterable[str], column: str | None) -> str | None:
+    by_folded = {folded(name): name for name in reversed(list(names))}
+    return next((by_folded[n] for n in ([folded(column)] if column else _TEXT_NAMES) if n in by_folded), None)
 
 
 def _no_column(path: Path, column: str | None, names: Iterable[str]) -> UnreadableError:
@@ -34,109 +33,114 @@ def _no_column(path: Path, column: str | None, names: Iterable[str]) -> Unreadab
     )
 
 
-def _json_texts(path: Path, records: Located, column: str | None) -> Iterator[str]:
-    chosen = None
-    for place, record in records:
-        if isinstance(record, dict):
-            names = list(record)
-            found = _text_column(names, chosen or column)
-            if found is None and chosen is None:
-                raise _no_column(path, column, names)
-            chosen = chosen if found is None else names[found]
-            record = None if found is None else record[chosen]
-        if not isinstance(record, str):
-            raise WorkbenchError(f"{path}, {place}: the record has no text{f' under {chosen!r}' if chosen else ''}.")
-        try:
-            record.encode()
-        except UnicodeEncodeError as error:
-            raise WorkbenchError(f"{path}, {place}: the text has a lone surrogate.") from error
-        yield record.replace("\r\n", "\n")
-
-
-def json_lines_texts(path: Path, encoding: str | None, column: str | None) -> Iterator[str]:
-    def records() -> Located:
-        with open_text(path, encoding) as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    if line.strip():
-                        yield f"line {number}", json.loads(line)
-                except (ValueError, RecursionError) as error:
-                    raise WorkbenchError(f"{path}, line {number}: this is not valid JSON.") from error
-
-    return _json_texts(path, records(), column)
-
-
-def json_texts(path: Path, encoding: str | None, column: str | None) -> Iterator[str]:
-    """A list of records, records one after another, or an object that holds one list of them."""
-    text, decoder = read_text(path, encoding), json.JSONDecoder()
-
-    def skip(at: int) -> int:
-        return _BLANK.match(text, at).end()  # type: ignore[union-attr]
-
-    def records() -> Located:
-        at = skip(0)
-        listed = text.startswith("[", at)
-        if listed:
-            json.loads(text, object_hook=lambda _: None)  # checks the commas and brackets, keeping nothing
-            at = skip(at + 1)
-        line, counted = 1, 0
-        while at < len(text) and not (listed and text[at] == "]"):
-            line, counted = line + text.count("\n", counted, at), at
-            record, end = decoder.raw_decode(text, at)
-            at = skip(end)
-            at = skip(at + 1) if listed and text[at] == "," else at
-            lists = [v for v in record.values() if isinstance(v, list)] if isinstance(record, dict) else []
-            if not listed and len(lists) == 1 and _text_column(list(record), column) is None:
-                yield from ((f"record {n} of the list on line {line}", each) for n, each in enumerate(lists[0], 1))
-            else:
-                yield f"line {line}", record
-
+def record_texts(path: Path, encoding: str | None, column: str | None) -> Iterator[str]:
+    read, chosen = RECORD_READERS[suffix_of(path)], None
     try:
-        yield from _json_texts(path, records(), column)
-    except json.JSONDecodeError as error:
-        raise WorkbenchError(f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}).") from error
-    except RecursionError as error:
-        raise WorkbenchError(f"{path} is nested too deeply to be a list of records.") from error
+        for place, record in read(path, encoding, lambda names: _text_column(names, column) is not None):
+            if isinstance(record, BadRecord):
+                raise WorkbenchError(f"{path}, {place}: {record.reason}.")
+            if isinstance(record, dict):
+                found = chosen if chosen in record else _text_column(record, chosen or column)
+                if found is None and chosen is None and read is not table_records:
+                    raise _no_column(path, column, record)
+                chosen, record = found or chosen, record.get(found)
+            if not isinstance(record, str):
+                under = f" under {chosen!r}" if chosen else ""
+                raise WorkbenchError(f"{path}, {place}: the record has no text{under}.")
+            try:
+                record.encode()
+            except UnicodeEncodeError as error:
+                raise WorkbenchError(f"{path}, {place}: the text has a lone surrogate.") from error
+            yield record.replace("\r\n", "\n")
+    except NoHeaderError as error:
+        raise _no_column(path, column, [error.first_line]) from error
 
 
-def table_texts(path: Path, encoding: str | None, column: str | None) -> Iterator[str]:
-    """The header is the first line with a cell that names the text column, and it shows the separator."""
-    csv.field_size_limit(2**31 - 1)
-    with open_text(path, encoding) as file:
-        top = list(islice(file, _HEADER_WITHIN))
-        tries = (
-            (number, mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True)))
-            for number, line in enumerate(top, 1)
-            for mark in _DELIMITERS
-        )
-        for header_line, delimiter, names in tries:  # noqa: B007
-            if (place := _text_column(names, column)) is not None:
-                break
-        else:
-            raise _no_column(path, column, [next((line.strip() for line in top if line.strip()), "nothing")])
-        lines = chain(top[header_line:], file)
-        if len(names) == 1:  # then a comma is text, quoted or not
-            delimiter = "\x1f"
-        spaced = f"{delimiter} " in top[header_line - 1]
-        bare = delimiter == "\t" and not _is_well_quoted(path, encoding)  # most TSV takes quotes as text
-        rows = csv.reader(
-            lines, delimiter=delimiter, quotechar=None if bare else '"', skipinitialspace=spaced, strict=True
-        )
-        line = header_line + 1
+class Fields:
+    """One record, whose names are matched whatever their case and spacing."""
+
+    def __init__(self, record: Any) -> None:
+        if not isinstance(record, dict):
+            raise WorkbenchError(record.reason if isinstance(record, BadRecord) else "this is not a record")
+        self.values = {folded(name): value for name, value in record.items()}
+
+    def get(self, *names: str) -> Any:
+        """The first of these that is filled in."""
+        return next((value for name in names if (value := self.values.get(name)) not in (None, "", [])), None)
+
+    def text(self, *names: str, required: bool = True) -> str:
+        value = self.get(*names)
+        if isinstance(value, bool) or not isinstance(value, str | int | float | None):
+            raise WorkbenchError(f"{names[0]} should be text")
+        text = "" if value is None else str(value).replace("\r\n", "\n")
+        if required and not text.strip():
+            raise WorkbenchError(f"{names[0]} is missing")
+        return text
+
+    def texts(self, *names: str) -> tuple[str, ...]:
+        value = self.get(*names)
+        listed = value if isinstance(value, list) else [] if value is None else [value]
+        return tuple(Fields({names[0]: each}).text(names[0]) for each in listed)
+
+
+@dataclass(frozen=True)
+class Items(Generic[T]):
+    """What a file holds: the good records with their places, and what is wrong with the others."""
+
+    path: Path
+    items: list[T]
+    places: list[str]
+    problems: list[str]
+
+    def keeping(self, check: Callable[[T], object]) -> "Items[T]":
+        """Without the items for which `check` raises."""
+        kept: Items[T] = Items(self.path, [], [], list(self.problems))
+        for place, item in zip(self.places, self.items, strict=True):
+            try:
+                check(item)
+                kept.items.append(item)
+                kept.places.append(place)
+            except WorkbenchError as error:
+                kept.problems.append(f"{place}: {str(error).rstrip('.')}")
+        return kept.usable()
+
+    def usable(self) -> "Items[T]":
+        if not self.items:
+            raise WorkbenchError(f"{self.path} has no usable record. {self.summary}".strip())
+        return self
+
+    @property
+    def summary(self) -> str:
+        more = f"; and {len(self.problems) - _PROBLEMS_NAMED:,} more" * (len(self.problems) > _PROBLEMS_NAMED)
+        return f"Left out: {'; '.join(self.problems[:_PROBLEMS_NAMED])}{more}." if self.problems else ""
+
+
+def open_records(
+    path: Path, known: Collection[str], encoding: str | None = None, unnamed: Sequence[str] = ()
+) -> Located:
+    """The records of a file whose header holds two of the `known` names."""
+
+    def fits(names: Sequence[str]) -> bool:
+        return len({folded(name) for name in names} & set(known)) >= 2
+
+    if (read := RECORD_READERS.get(suffix_of(path))) is None:
+        raise WorkbenchError(f"{path} should end in .json, .jsonl, .csv or .tsv.")
+    if path.stat().st_size > MAX_WHOLE_BYTES:
+        raise WorkbenchError(f"{path} is larger than {MAX_WHOLE_BYTES >> 20} MB, the limit for a file read whole.")
+    return table_records(path, encoding, fits, unnamed) if read is table_records else read(path, encoding, fits)
+
+
+def read_items(path: Path, records: Located, parse: Callable[[Fields], T], limit: int | None = None) -> Items[T]:
+    """The first `limit` records."""
+    if limit is not None and limit < 1:
+        raise WorkbenchError(f"The limit must be at least 1, not {limit}.")
+    found: Items[T] = Items(path, [], [], [])
+    for number, (place, record) in enumerate(records, 1):
         try:
-            for cells in rows:
-                if any(cell.strip() for cell in cells):
-                    if len(cells) <= place or any(cell.strip() for cell in cells[len(names) :]):
-                        raise csv.Error(f"it has {len(cells)} cells, and the header has {len(names)}")
-                    yield cells[place].strip(" ")
-                line = header_line + rows.line_num + 1
-        except csv.Error as error:
-            raise WorkbenchError(f"{path}, line {line}: the row cannot be read ({error}).") from error
-
-
-def _is_well_quoted(path: Path, encoding: str | None) -> bool:
-    with open_text(path, encoding) as file:
-        try:
-            return all(row is not None for row in csv.reader(file, delimiter="\t", strict=True))
-        except csv.Error:
-            return False
+            found.items.append(parse(Fields(record)))
+            found.places.append(place)
+        except WorkbenchError as error:
+            found.problems.append(f"{place}: {str(error).rstrip('.')}")
+        if number == limit:
+            break
+    return found.usable()

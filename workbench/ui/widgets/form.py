@@ -59,3 +59,5 @@ class Form(QWidget, Generic[T]):
         for name, box in self.boxes.items():
             value = getattr(settings, name)
             box.setText("" if value is None else str(value))
+        for name, listed in self.choices.items():
+            listed.setCurrentText(getattr(settings, name) or _AUTO)

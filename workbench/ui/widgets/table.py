@@ -77,6 +77,14 @@ class Table(QTableView):
     def rows(self) -> Rows:
         return self._model.rows
 
+    def set_columns(self, headers: list[str]) -> None:
+        """Other headers, which share the width. The rows are emptied."""
+        if headers != self._model.headers:
+            self._model.beginResetModel()
+            self._model.headers, self._model.rows, self._widths = headers, [], [0] * len(headers)
+            self._model.endResetModel()
+            self._resize_sections()
+
     def set_rows(self, rows: Rows) -> None:
         """With as many rows as before, the selection and scroll position stay."""
         if len(rows) == len(self.rows):

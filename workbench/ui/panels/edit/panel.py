@@ -1,33 +1,24 @@
 from __future__ import annotations
 
-from dataclasses import asdict
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from PySide6.QtWidgets import QLineEdit
+from PySide6.QtWidgets import QCheckBox, QLineEdit
 
-from workbench import core
-from workbench.core.editing.request import Edited, EditOptions, SearchStep, find_subject
-from workbench.core.text.facts import Fact
-from workbench.ui.panels.base import CopyCommand, ModelPanel
+from workbench.core.editing.request import EditOptions
+from workbench.core.text.facts import Fact, find_subject
+from workbench.ui.panels.base import ModelPanel
+from workbench.ui.panels.corpus_picker import command_words
+from workbench.ui.panels.edit.fact_file import FactFilePage
+from workbench.ui.panels.edit.history import History
+from workbench.ui.panels.edit.locate import LocatePage
+from workbench.ui.panels.edit.methods import MethodsPage
+from workbench.ui.panels.edit.rewrite import RewritePage
 from workbench.ui.panels.fact_table import FactTable
 from workbench.ui.state import State
-from workbench.ui.widgets.bars import Bars
-from workbench.ui.widgets.basics import (
-    STRETCH,
-    button,
-    card,
-    column,
-    heading,
-    hint,
-    label,
-    percent,
-    row,
-    settings_card,
-)
+from workbench.ui.widgets.basics import STRETCH, button, card, heading, row, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.form import Form
-from workbench.ui.widgets.plots import LivePlot
-from workbench.ui.widgets.table import Table
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
@@ -39,139 +30,83 @@ _EXAMPLE = Fact(
     answer="Paris",
     new_answer="Rome",
 )
-_INVITATION = "Write a prompt that stops just before the answer. Then name its subject and a new answer."
 
 
 class EditPanel(ModelPanel):
     title = "Edit"
-    purpose = "Rewrite one fact with a rank-one change to a single matrix."
+    purpose = "Find where a fact is kept, rewrite it with a rank-one change, and see what else moved."
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self.result: Edited | None = None
         self.subject, self.target = QLineEdit(), QLineEdit()
         self.subject.setToolTip("The words in the prompt that the fact is about.")
         self.target.setToolTip("What the model should say after the prompt.")
-        self.form = Form(EditOptions)
+        self.form = Form(EditOptions, ["layer"])
+        self.on_corpus = QCheckBox("Statistics from the corpus")
+        self.on_corpus.setToolTip("Measure the keys on the corpus chosen in Train, not on the model's own text.")
+        self.report, self.locate = RewritePage(self), LocatePage(self)
+        self.methods, self.fact_file = MethodsPage(self), FactFilePage(self)
+        self.pages = tabs(Report=self.report, Locate=self.locate, Methods=self.methods, Fact_file=self.fact_file)
+        self.history, self.facts = History(self), FactTable(state, bare=True)
+        self.side = tabs(History=self.history, Memories=self.report.memories, Facts=self.facts)
+
         self.rewrite = button(
-            "Rewrite",
-            "Change the model so that it gives the new answer.",
-            self.guarded(self._start),
-            "primary",
+            "Rewrite", "Change the model so that it gives the new answer.", self.guarded(self.report.start), "primary"
         )
+        self.trace = button("Locate", "Trace where the model recalls this fact.", self.guarded(self.locate.start))
         self.example = button(
             "Eiffel Tower example", "Fill in a fact that GPT-2 knows.", lambda: state.choose_fact(_EXAMPLE), "quiet"
         )
-        self.insist = button("Keep it anyway", "Apply this edit despite its fault.", self._keep)
-        self.insist.hide()
-        self.undo = button("Undo last edit", "Take the newest edit off this model.", self._undo)
-        self.history = Table({"Edit": 0, "Layer": 48})
-        self.verdict, self.copy = label(_INVITATION, wrap=True), CopyCommand()
-        self.plot = LivePlot("search step", "P(new answer)", ["probability"], dotted=["probability"])
-        self.plot.reset(10, 1)
-        self.before, self.after, self.facts = Bars(), Bars(), FactTable(state)
-
         settings = settings_card(
-            *(heading("Subject"), self.subject, heading("New answer"), self.target, self.rewrite),
-            *(self.example, self.form, (self.history, 1), self.undo),
+            *(heading("Subject"), self.subject, heading("New answer"), self.target, row(self.trace, self.rewrite)),
+            *(self.example, self.form, self.on_corpus, heading("Your probes"), self.report.own, STRETCH),
         )
-        compared = row(column(hint("Before"), (self.before, 1)), column(hint("After"), (self.after, 1)))
-        report = card(
-            *(row(heading("Rank-one edit"), STRETCH, self.copy), row((self.verdict, 1), self.insist)),
-            *((self.plot, 3), (compared, 2)),
-        )
-        self.set_body(Columns((settings, 21), (report, 45), (self.facts, 34)))
+        self.set_body(Columns((settings, 19), (card((self.pages, 1)), 55), (card((self.side, 1)), 26)))
         for box in (self.subject, self.target):
             box.returnPressed.connect(self.rewrite.click)
         self._fill()
+        self._source = ""
         state.fact_chosen.connect(self._fill)
         state.bridge.tasks_changed.connect(self._enable)
 
+    @property
+    def model(self) -> Model:
+        assert self.state.model
+        return self.state.model
+
+    def fact(self) -> tuple[str, str, str]:
+        """The prompt, subject and target as they stand."""
+        find_subject(self.state.prompt, self.subject.text())
+        return self.state.prompt, self.subject.text(), self.target.text()
+
+    def options(self) -> EditOptions:
+        return replace(self.form.value(), corpus=self.state.corpus if self.on_corpus.isChecked() else None)
+
+    @staticmethod
+    def flags(options: EditOptions) -> dict[str, Any]:
+        return {**vars(options), "corpus": options.corpus and command_words(options.corpus)[0][0]}
+
+    def adopt(self, edited: Model) -> None:
+        current = self.state.model
+        (self.state.keep if current and current.source != edited.source else self.state.show)(edited)
+
     def refresh(self, model: Model) -> None:
-        self.history.set_rows([(edit.label, edit.layer) for edit in model.edits])
-        self.facts.setVisible(model.run_folder is not None)
+        if model.source != self._source:
+            self._source = model.source
+            self.side.setTabVisible(self.side.indexOf(self.facts), model.run_folder is not None)
+            self.side.setCurrentWidget(self.facts if model.run_folder else self.history)
         self.example.setVisible(model.run_folder is None)
-        if self.result and self.result.model.edits != model.edits:
-            self._clear(_INVITATION)
+        for part in (self.history, self.report, self.locate, self.methods):
+            part.follow(model)
         self._enable()
         self.reveal()
 
     def _enable(self) -> None:
-        idle, model = "edit" not in self.state.bridge.tasks, self.state.model
-        self.rewrite.setEnabled(idle)
-        self.undo.setEnabled(idle and bool(model and model.edits))
+        """The history stands still while an edit is being made on top of it."""
+        for each in (self.rewrite, self.history, self.fact_file.keep):
+            each.setEnabled("edit" not in self.state.bridge.tasks)
 
     def _fill(self) -> None:
         if fact := self.state.fact:
             self.subject.setText(fact.subject)
             self.target.setText(fact.new_answer)
-
-    def _clear(self, verdict: str) -> None:
-        self.result = None
-        self.verdict.setText(verdict)
-        self.insist.hide()
-        self.plot.reset(y_end=1)
-        self.before.set_values([])
-        self.after.set_values([])
-        self.copy.withdraw("There is no result yet.")
-
-    def _start(self) -> None:
-        model, prompt, options = self.state.model, self.state.prompt, self.form.value()
-        subject, target = self.subject.text(), self.target.text()
-        assert model
-        find_subject(prompt, subject)
-        self._clear("Working…")
-        self.copy.offer_on(
-            model.with_interventions(()),
-            "edit",
-            prompt,
-            subject=subject,
-            target=target,
-            out="edited",
-            **asdict(options),
-        )
-        self.submit(
-            "edit",
-            lambda: core.edit(model, prompt, subject, target, options),
-            self._report,
-            on_event=self._watch,
-            on_stop=lambda: self._clear("Stopped. The model is unchanged."),
-        )
-
-    def _watch(self, event: object) -> None:
-        if isinstance(event, SearchStep):
-            self.plot.add("probability", event.step, event.probability)
-
-    def _report(self, result: Edited) -> None:
-        self.result = result
-        self.before.set_candidates(result.likeliest_before)
-        self.after.set_candidates(result.likeliest_after)
-        if result.fault:
-            self.verdict.setText(f"{result.fault} It was not applied. Try another layer, or a longer prompt.")
-            self.insist.show()
-        else:
-            self._keep()
-
-    def _keep(self) -> None:
-        result, current = self.result, self.state.model
-        assert result
-        self.insist.hide()
-        self.verdict.setText(
-            f"The answer was “{result.before.said}” and is now “{result.after.said}”. An edit to layer "
-            f"{result.layer} took the new answer from {percent(result.before.probability)} to "
-            f"{percent(result.after.probability)} in {result.seconds:.1f} s. Perplexity on other text: "
-            f"{result.perplexity_before:.2f} before, {result.perplexity_after:.2f} after."
-            + " These figures leave out the interventions."
-            * bool(result.model.interventions)
-        )
-        moved_on = current and current.source != result.model.source
-        (self.state.keep if moved_on else self.state.show)(result.model)
-
-    def _undo(self) -> None:
-        if model := self.state.model:
-            self.state.keep(model.with_edits(model.edits[:-1]))
-
-    def fail(self, message: str) -> None:
-        super().fail(message)
-        if not self.result:
-            self._clear(_INVITATION)

@@ -1,0 +1,88 @@
+"""One edit by any method, checked before it is offered."""
+
+import time
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from workbench.core.editing.paper import paper
+from workbench.core.editing.rank_one import rank_one
+from workbench.core.editing.request import Edited, EditOptions
+from workbench.core.editing.rivals import fine_tune, overwrite_neuron
+from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.likelihood import Likelihood
+from workbench.core.evaluation.loss import token_losses
+from workbench.core.evaluation.recall import Answer, answer_ids, as_answer
+from workbench.core.events import Job, Progress
+from workbench.core.inspection.reference_text import reference_text
+from workbench.core.model.edits import Edit, Statement, Update
+from workbench.core.model.model import Model
+from workbench.core.sampling.decoding import likeliest
+from workbench.core.sampling.options import Candidate
+from workbench.core.text.facts import find_subject
+
+Method = Callable[[Model, Statement, EditOptions], Job[Update]]
+METHODS: dict[str, Method] = {"rank-one": rank_one, "paper": paper, "neuron": overwrite_neuron, "finetune": fine_tune}
+_CHECK_ROWS, _CHECK_TOKENS = 4, 24
+
+
+def statement_of(model: Model, prompt: str, subject: str, target: str) -> Statement:
+    """Tidied, and refused here if it cannot be edited, before the slow part."""
+    prompt, target = prompt.rstrip(), target.strip()
+    start, end = find_subject(prompt, subject)
+    if not target:
+        raise WorkbenchError("Give the new answer.")
+    answer_ids(model, prompt, target)
+    return Statement(prompt, prompt[start:end], target)
+
+
+def edit(model: Model, prompt: str, subject: str, target: str, options: EditOptions) -> Job[Edited]:
+    """Make `target` follow `prompt`, keyed on `subject`. Yields SearchSteps. `model` stays as it is."""
+    started = time.perf_counter()
+    interventions, model = model.interventions, model.with_interventions(())  # an edit is about the weights
+    statement = statement_of(model, prompt, subject, target)
+    model.network.config.require_additive_residual("An edit")
+    if options.algorithm not in METHODS:
+        raise WorkbenchError(f"The method {options.method} makes no edit of one fact. It is for fact files.")
+    update = yield from METHODS[options.algorithm](model, statement, options)
+    label = f"{statement.prompt} → {statement.target}"
+    edited = model.with_edits([*model.edits, Edit((update,), label, options.variant, (statement,))])
+
+    yield Progress("Checking the edit")
+    (before, likeliest_before), (after, likeliest_after) = _ask(model, statement), _ask(edited, statement)
+    return Edited(
+        model=edited.with_interventions(interventions),
+        layer=update.layer,
+        variant=options.variant,
+        before=before,
+        after=after,
+        likeliest_before=likeliest_before,
+        likeliest_after=likeliest_after,
+        perplexity_before=(yield from perplexity(model)),
+        perplexity_after=(yield from perplexity(edited)),
+        seconds=time.perf_counter() - started,
+    )
+
+
+def _ask(model: Model, statement: Statement) -> tuple[Answer, tuple[Candidate, ...]]:
+    ids, answer = answer_ids(model, statement.prompt, statement.target)
+    predicted = model.packed.logits([ids + answer[:-1]], logits_at=slice(-len(answer), None))[0].log_softmax(-1)
+    scored = Likelihood(float(predicted[range(len(answer)), answer].sum()), answer, predicted.argmax(-1).tolist())
+    return as_answer(model, scored), likeliest(model, predicted[0].exp())
+
+
+def perplexity(model: Model, rows: int = _CHECK_ROWS, tokens: int = _CHECK_TOKENS) -> Job[float]:
+    """On the reference text. The last two results are kept, as each edit's is the next one's baseline."""
+    known: dict[object, float] = model.derived.setdefault("perplexities", {})
+    key = model.edits, rows, tokens
+    if key not in known:
+        losses: list[Tensor] = []
+        for part in model.tensor((yield from reference_text(model))[:rows, : tokens + 1]).split(_CHECK_ROWS):
+            yield Progress("Measuring perplexity", len(losses) * _CHECK_ROWS, rows)
+            losses.append(token_losses(model.packed.logits(part[:, :-1]), part[:, 1:]))
+        known[key] = float(torch.cat(losses).mean().exp())
+    known[key] = value = known.pop(key)
+    for old in list(known)[:-2]:
+        del known[old]
+    return value

@@ -1,0 +1,70 @@
+"""ROME as its authors run it: their prefixes, loss, optimizer and update."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from workbench.core.editing.key_statistics import whitening
+from workbench.core.editing.practice import Row, stated_row, subject_row
+from workbench.core.editing.rank_one import layer_for, subject_key
+from workbench.core.editing.request import EditOptions, SearchStep
+from workbench.core.editing.value_search import Adam, Rehearsal, gradient_of
+from workbench.core.events import Job, Progress
+from workbench.core.model.edits import Statement, Update
+from workbench.core.model.model import Model
+from workbench.core.sampling.decoding import continuations
+from workbench.core.sampling.options import SampleOptions
+
+# (layers, width): the layer and the clamp, for GPT-2 medium, large and XL, and GPT-J.
+_PUBLISHED = {(24, 1024): (8, 3), (36, 1280): (12, 4), (48, 1600): (17, 4), (28, 4096): (5, 4)}
+_CLAMP, _STEPS, _RATE, _KL_FACTOR, _DECAY, _GOOD_ENOUGH = 4, 20, 0.5, 0.0625, 0.5, 0.05
+_PREFIX_TOKENS, _PREFIXES_EACH = (4, 9), 10
+
+
+def paper_leads(model: Model, seed: int) -> Job[list[str]]:
+    name, leads = f"paper-leads-{seed}", [""]
+    if name not in model.derived:
+        for length in _PREFIX_TOKENS:
+            options = SampleOptions(max_tokens=length, top_k=5, seed=seed + length)
+            texts = yield from continuations(model.base, [""] * _PREFIXES_EACH, options)
+            leads += [text.replace("\n\n", " ") + ". " for text in texts]
+        model.derived[name] = leads
+    return list(model.derived[name])
+
+
+def paper(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
+    config = model.network.config
+    published, clamp = _PUBLISHED.get((config.layers, config.width), (None, _CLAMP))
+    layer = published if published is not None and options.layer is None else layer_for(model, statement, options)
+    space = yield from whitening(model, layer, options.corpus)
+    stated = [
+        row for lead in (yield from paper_leads(model, options.seed)) if (row := stated_row(model, statement, lead))
+    ]
+    subject = subject_row(model, statement.subject)  # their KL term reads "{subject} is a" at the subject
+    rehearsal = Rehearsal(model, layer, [*stated, Row(subject.ids, subject.subject_at, [], reads=1)])
+    value_length = rehearsal.outputs[rehearsal.subjects[0]].norm()
+    delta = torch.zeros(config.width, device=value_length.device)
+    adam, unedited, misses = Adam(delta), [], []
+
+    def loss(trial: Tensor) -> tuple[Tensor, bool]:
+        predicted = rehearsal.log_probabilities(rehearsal.at_subjects[:, None] * trial)
+        unedited.append(predicted[-1].detach())
+        miss = -rehearsal.chances(predicted)[:-1].mean()
+        drift = (predicted[-1].exp() * (predicted[-1] - unedited[0])).sum()
+        total = miss + _KL_FACTOR * drift + _DECAY * trial.norm() / value_length**2
+        misses.append(miss.item())
+        return total, total.item() < _GOOD_ENOUGH or len(misses) == _STEPS
+
+    while True:
+        gradient = gradient_of(loss, delta)
+        yield SearchStep(len(misses), math.exp(-misses[-1]))
+        yield Progress("Searching for the new value", len(misses), _STEPS)
+        if gradient is None:
+            break
+        delta -= _RATE * adam.direction(gradient)
+        delta *= (clamp * value_length / delta.norm()).clamp(max=1)
+    key = subject_key(rehearsal, layer)
+    reader = model.tensor(space.readers(space.whitened(key[None]))[0].float())
+    reader = reader / (rehearsal.keys[rehearsal.subjects[0]] @ reader)  # the bare prompt's key, not the mean
+    return Update(layer, reader[None], delta[None], key[None])

@@ -1,0 +1,51 @@
+"""Simpler ways to change a fact, to set beside the rank-one edit."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from workbench.core.editing.practice import practice_rows, stated_row
+from workbench.core.editing.rank_one import layer_for, subject_key
+from workbench.core.editing.request import EditOptions, SearchStep
+from workbench.core.editing.value_search import Adam, Rehearsal, gradient_of, search_value
+from workbench.core.events import Job, Progress
+from workbench.core.model.edits import Statement, Update
+from workbench.core.model.model import Model
+
+_TUNING_RATE, _GOOD_ENOUGH = 0.005, 0.05  # a share of the matrix's root mean square; nats
+
+
+def overwrite_neuron(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
+    """Find a new value for the one neuron that fires most on the subject."""
+    layer = layer_for(model, statement, options)
+    rehearsal = Rehearsal(model, layer, (yield from practice_rows(model, [statement], options.seed)))
+    key = subject_key(rehearsal, layer)
+    reader, top = torch.zeros_like(key), key.abs().argmax()
+    reader[top] = 1 / key[top]
+    delta = yield from search_value(rehearsal, rehearsal.keys @ reader, options.steps)
+    return Update(layer, reader[None], delta[None])
+
+
+def fine_tune(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
+    """Adam on the whole output matrix of the layer, on the prompt alone and with no constraint."""
+    layer, row = layer_for(model, statement, options), stated_row(model, statement)
+    assert row
+    rehearsal, matrix = Rehearsal(model, layer, [replace(row, subject_at=0)]), model.value_matrix(layer)
+    change, rate = torch.zeros_like(matrix), _TUNING_RATE * matrix.square().mean().sqrt()
+    adam, misses = Adam(change), []
+
+    def loss(trial: Tensor) -> tuple[Tensor, bool]:
+        miss = -rehearsal.chances(rehearsal.log_probabilities(rehearsal.keys @ trial.T)).sum()
+        misses.append(miss.item())
+        return miss, misses[-1] < _GOOD_ENOUGH
+
+    for step in range(1, options.steps + 1):
+        gradient = gradient_of(loss, change)
+        yield SearchStep(step, math.exp(-misses[-1]))
+        yield Progress("Fine-tuning the layer", step)
+        if gradient is None:
+            break
+        change -= rate * adam.direction(gradient)
+    return Update(layer, change, torch.eye(len(change), device=change.device))

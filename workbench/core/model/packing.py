@@ -1,0 +1,78 @@
+"""Frozen matrices laid out for the CPU's kernels.
+
+torch repacks a matrix for every product, which for a few dozen rows takes longer than the arithmetic.
+Packing once makes such products two to three times as fast, at the price of a copy.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from workbench.core.model.devices import free_bytes
+from workbench.core.model.transformer import Linear, Transformer
+
+_WORTH_PACKING = 200_000  # entries; a smaller matrix stays in cache anyway
+_USUAL_ROWS = 64
+
+
+def _pack(matrix: Tensor) -> Tensor:
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), _USUAL_ROWS)
+    return packed
+
+
+def _times(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), packed, bias, "none", [], "")
+    return product
+
+
+class PackedProduct:
+    """x @ weight.T + bias, with a gradient for x alone. Each direction is packed when it is first needed."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self.weight, self.bias = weight, bias
+
+    @cached_property
+    def ahead(self) -> Tensor:
+        return _pack(self.weight)
+
+    @cached_property
+    def back(self) -> Tensor:
+        return _pack(self.weight.T)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if not x.numel():
+            return x.new_empty(*x.shape[:-1], len(self.weight))
+        return _Differentiable.apply(x, self) if x.requires_grad else _times(x, self.ahead, self.bias)
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, product: PackedProduct) -> Tensor:
+        context.product = product
+        return _times(x, product.ahead, product.bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _times(gradient, context.product.back, None), None
+
+
+def _size(tensors: Iterable[Tensor]) -> int:
+    return sum(tensor.nbytes for tensor in tensors)
+
+
+def packed(network: Transformer) -> Transformer:
+    """The same function on the same tensors. Where packing is of no use or memory is short, the network itself."""
+    table = network.token_table
+    on_x86 = table.is_cpu and torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+    if not on_x86 or table.dtype != torch.float32 or 3 * _size(network.parameters()) > free_bytes(table.device):
+        return network
+    twin = Transformer.with_weights(network.config, network.state_dict())
+    for module in twin.modules():
+        if isinstance(module, Linear) and module.weight.numel() >= _WORTH_PACKING:
+            module.product = PackedProduct(module.weight, module.bias)
+    if twin.unembedding.numel() >= _WORTH_PACKING:
+        twin.head_product = PackedProduct(twin.unembedding, twin.head_bias)
+    return twin

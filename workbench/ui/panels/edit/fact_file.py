@@ -1,0 +1,147 @@
+"""A file of facts: trace them, score each alone, or keep them all."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QWidget
+
+from workbench import core
+from workbench.core.editing.scores import Kept, Scores, score_table
+from workbench.core.errors import WorkbenchError
+from workbench.core.events import Notice
+from workbench.core.settings import Checked, setting
+from workbench.core.storage import data_dir
+from workbench.core.text.facts import FACTS_FILE, Fact, read_fact_file
+from workbench.core.text.records import Items
+from workbench.ui.panels.base import CopyCommand
+from workbench.ui.widgets.basics import STRETCH, button, column, hint, label, row
+from workbench.ui.widgets.file_box import RECORD_FILES, FileBox
+from workbench.ui.widgets.form import Form
+from workbench.ui.widgets.table import Table
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+    from workbench.ui.panels.edit.panel import EditPanel
+
+_LAYOUTS = "CounterFact, EasyEdit or zsRE JSON, or a CSV of prompt, subject and target."
+
+
+@dataclass(frozen=True)
+class _Extent(Checked):
+    limit: int | None = setting(20, "Facts", "Take the first so many records of the file.", 1, 1_000_000)
+
+
+class FactFilePage(QWidget):
+    def __init__(self, panel: EditPanel) -> None:
+        super().__init__()
+        self._panel, self._state = panel, panel.state
+        self.rows: list[Scores] = []
+        self.kept: Kept | None = None
+        self._listed: list[Fact] = []
+        self._about: tuple[object, ...] = ()
+        self.file, self.extent = FileBox("The run's own facts", _LAYOUTS, RECORD_FILES), Form(_Extent, ["limit"])
+        self.trace = button("Trace", "Average the causal traces of these facts.", panel.guarded(self._trace))
+        self.score = button(
+            "Score each", "Edit, score and undo each fact. Other settings add a column.", panel.guarded(self._score)
+        )
+        self.keep = button("Keep all", "Put all these facts into the model as one edit.", panel.guarded(self._keep_all))
+        self.insist = button("Keep them anyway", "Apply this edit despite its fault.", self._adopt)
+        self.insist.hide()
+        self.verdict, self.left_out, self.copy = label(_LAYOUTS, wrap=True), hint(), CopyCommand()
+        self.table, self.facts = Table({"": 0}), Table({"Prompt": 0, "Old": 90, "New": 90})
+        actions = row(self.trace, self.score, self.keep, self.insist, STRETCH, self.copy)
+        top = row((self.file, 3), (self.extent, 1))
+        self.setLayout(column(top, actions, self.verdict, self.left_out, (self.table, 1), (self.facts, 1)))
+        self.table.hide()
+        self.file.chosen.connect(panel.guarded(self._list))
+        self.facts.row_chosen.connect(lambda place: self._state.choose_fact(self._listed[place]))
+
+    def _source(self) -> tuple[Path, int | None]:
+        folder = self._panel.model.run_folder
+        path = self.file.path or (folder / FACTS_FILE if folder and (folder / FACTS_FILE).is_file() else None)
+        if path is None:
+            raise WorkbenchError(f"Choose a fact file: {_LAYOUTS}")
+        return path, self.extent.value().limit
+
+    def _list(self) -> None:
+        def show(found: Items[Fact]) -> None:
+            self._listed = found.items
+            self.facts.set_rows([(fact.prompt, fact.answer, fact.new_answer) for fact in found.items])
+            self.verdict.setText(f"{len(found.items):,} facts. Click one to edit it alone.")
+            self.left_out.setText(found.summary)
+            self.table.hide()
+            self.facts.show()
+
+        path, _ = self._source()
+        self._panel.submit("list facts", lambda: read_fact_file(path, need=""), show, worker="text")
+
+    def _trace(self) -> None:
+        self._panel.locate.start_file(*self._source())
+
+    def _begin(self, model: Model, *about: object) -> None:
+        """Columns gather while the model and the facts stay the same."""
+        if self._about != (about := (model.source, model.edits, *about)):
+            self._about, self.rows = about, []
+        self.kept = None
+        self.insist.hide()
+        self.left_out.clear()
+        self.verdict.setText(f"Scores of {model.title}, from 0 to 100, with 95% intervals.")
+
+    def _score(self) -> None:
+        model, options, (path, limit) = self._panel.model, self._panel.options(), self._source()
+        self._begin(model, path, limit)
+        earlier, log = list(self.rows), data_dir() / "edit-scores.jsonl"
+        self.copy.offer_on(
+            model.with_interventions(()), "edit", facts=path, limit=limit, each=True, **self._panel.flags(options)
+        )
+        show = lambda event: self._watch(event, earlier)  # noqa: E731
+        self._panel.submit(
+            "score", lambda: core.score_each(model, read_fact_file(path, limit), [options], log), show, on_event=show
+        )
+
+    def _keep_all(self) -> None:
+        model, options, (path, limit) = self._panel.model, self._panel.options(), self._source()
+        self._state.bridge.cancel("score")
+        self._begin(model, path, limit)
+        self.copy.offer_on(
+            model.with_interventions(()), "edit", facts=path, limit=limit, out="edited", **self._panel.flags(options)
+        )
+        self._panel.submit(
+            "edit",
+            lambda: core.keep_facts(model, read_fact_file(path, limit), options),
+            self._judge,
+            on_event=self._watch,
+        )
+
+    def _watch(self, event: object, earlier: list[Scores] | None = None) -> None:
+        if isinstance(event, Notice) and self.left_out.text().count("\n") < 3:
+            self.left_out.setText(f"{self.left_out.text()}\n{event.text}".strip())
+        elif isinstance(event, list):
+            self.rows = [*(earlier or ()), *event]
+            header, *lines = zip(*score_table(self.rows), strict=True)
+            self.table.set_columns(list(map(str, header)))
+            self.table.set_rows(lines)
+            self.facts.hide()
+            self.table.show()
+
+    def _judge(self, kept: Kept) -> None:
+        self.kept = kept
+        self._watch([kept.scores], self.rows)
+        if kept.fault:
+            self.verdict.setText(f"{kept.fault} It was not applied.")
+            self.insist.show()
+        else:
+            self._adopt()
+
+    def _adopt(self) -> None:
+        kept = self.kept
+        assert kept
+        self.insist.hide()
+        self.verdict.setText(
+            f"Kept as one edit; {len(kept.missed)} of {kept.scores.facts} new answers are not the likeliest. "
+            f"Perplexity on other text: {kept.perplexity_before:.2f} before, {kept.perplexity_after:.2f} after."
+        )
+        self._panel.adopt(kept.model)

@@ -1,0 +1,104 @@
+"""Causal traces, of the prompt or averaged over a fact file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PySide6.QtWidgets import QWidget
+
+from workbench import core
+from workbench.core.inspection.views import TRACED, AverageTrace, Trace
+from workbench.core.text.facts import read_fact_file
+from workbench.ui.panels.base import CopyCommand
+from workbench.ui.widgets.basics import STRETCH, choice, column, label, percent, row
+from workbench.ui.widgets.heat_map import HeatMap
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+    from workbench.ui.panels.edit.panel import EditPanel
+
+_INVITATION = "Locate blurs the subject, restores one state at a time, and maps how much of the answer comes back."
+_KIND = "trace"
+
+
+class LocatePage(QWidget):
+    def __init__(self, panel: EditPanel) -> None:
+        super().__init__()
+        self._panel, self._state = panel, panel.state
+        self.result: Trace | AverageTrace | None = None
+        self._model: Model | None = None
+        self.kind = choice("The state that is restored.", "Residual", "Feed-forward", "Attention")
+        self.kind.setMinimumContentsLength(12)
+        self.map = HeatMap("layer", "token restored (* is blurred)", "probability of the answer", slanted=False)
+        self.caption, self.copy = label(_INVITATION, wrap=True), CopyCommand()
+        self.setLayout(column(self.caption, (self.map, 1), row(self.kind, STRETCH, self.copy)))
+        self.kind.currentIndexChanged.connect(lambda: self._show(self.result))
+        self.map.cell_chosen.connect(self._pick)
+        self._clear()
+
+    def follow(self, model: Model) -> None:
+        if model is not self._model:
+            self._clear()
+
+    def _clear(self) -> None:
+        self._state.bridge.cancel(_KIND)
+        self.result = self._model = None
+        self.caption.setText(_INVITATION)
+        self.map.set_matrix(np.full((1, 1), np.nan, np.float32), [""], [""], 1.0)
+        self.map.mark(-2, -2)
+        self.copy.withdraw("There is no result yet.")
+
+    def _begin(self) -> Model:
+        self._clear()
+        self._model = self._panel.model
+        self._panel.pages.setCurrentWidget(self)
+        return self._model
+
+    def start(self) -> None:
+        (prompt, subject, _), chosen = self._panel.fact(), self._state.fact
+        answer, seed = chosen.answer if chosen and chosen.prompt == prompt else "", self._panel.options().seed
+        model = self._begin()
+        self.copy.offer_on(model, "trace", prompt, subject=subject, answer=answer or None, seed=seed)
+        self._panel.submit(
+            _KIND, lambda: core.trace(model, prompt, subject, answer, seed), self._show, on_event=self._show
+        )
+
+    def start_file(self, path: Path, limit: int | None) -> None:
+        seed, model = self._panel.options().seed, self._begin()
+        self.copy.offer_on(model, "trace", facts=path, limit=limit, seed=seed)
+        work = lambda: core.trace_facts(model, read_fact_file(path, limit, need="answer"), seed)  # noqa: E731
+        self._panel.submit(_KIND, work, self._show, on_event=self._show)
+
+    def _show(self, result: object) -> None:
+        kind = TRACED[self.kind.currentIndex()]
+        if isinstance(result, Trace):
+            values, blurred = result.maps[kind], range(*result.subject)
+            rows = [text + "*" * (n in blurred) for n, text in enumerate(result.labels)]
+            window = f" {result.window} layers are restored at a time." * (kind != TRACED[0] and result.window > 1)
+            text = result.doubt or (
+                f"“{result.answer}” has {percent(result.clean)}, and {percent(result.blurred)} with the subject "
+                f"blurred.{window} Click a cell to edit its layer."
+            )
+        elif isinstance(result, AverageTrace):
+            values, rows, widths = result.effects[kind], list(result.roles), result.intervals[kind]
+            peak = np.unravel_index(np.nanargmax(values[:3]), values[:3].shape)
+            spread = f" ± {widths[peak]:.2f} (95%)" * bool(np.isfinite(widths[peak]))
+            text = (
+                f"The mean rise over the {result.known} of {result.asked} facts that the model knows. On the subject, "
+                f"it peaks in layer {peak[1]} at {values[peak]:.2f}{spread}."
+            )
+        else:
+            return
+        self.result = result
+        self.caption.setText(text)
+        self.map.set_matrix(
+            values, rows, list(map(str, range(values.shape[1]))), max(0.01, float(np.nan_to_num(values).max()))
+        )
+
+    def _pick(self, token: int, layer: int) -> None:
+        if self.result:
+            self.map.mark(token, layer)
+            self._panel.form.boxes["layer"].setText(str(layer))
+            self._state.select(layer=layer, neuron=None)

@@ -1,0 +1,76 @@
+"""Every method on the same fact, side by side."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QWidget
+
+from workbench import core
+from workbench.core.editing.request import RIVAL_COLUMNS, Rival
+from workbench.ui.panels.base import CopyCommand
+from workbench.ui.widgets.basics import button, column, hint, percent, row
+from workbench.ui.widgets.table import Table
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+    from workbench.ui.panels.edit.panel import EditPanel
+
+_PURPOSE = (
+    "Try the rank-one edit, a new value for the top neuron, fine-tuning the layer, and stating the fact in the "
+    "prompt. Each cell counts the probes that did as they should. Nothing is kept."
+)
+
+
+class MethodsPage(QWidget):
+    def __init__(self, panel: EditPanel) -> None:
+        super().__init__()
+        self._panel = panel
+        self.rivals: list[Rival] = []
+        self._model: Model | None = None
+        self.start = button("Compare", "Try every method on this fact.", panel.guarded(self._start))
+        self.table = Table({name: 0 if place else 130 for place, name in enumerate(RIVAL_COLUMNS)})
+        self.probes, self.copy = (
+            Table({"Group": 84, "Probe": 0, "After": 72, "P(new)": 56, "Result": 116}),
+            CopyCommand(),
+        )
+        self.setLayout(
+            column(row((hint(_PURPOSE), 1), column(self.start, self.copy)), (self.table, 2), (self.probes, 3))
+        )
+        self.table.row_chosen.connect(self._explain)
+
+    def follow(self, model: Model | None) -> None:
+        if model is not self._model:
+            self._panel.state.bridge.cancel("methods")
+            self._model, self.rivals = None, []
+            self.table.set_rows([])
+            self.probes.set_rows([])
+            self.copy.withdraw("There is no result yet.")
+
+    def _start(self) -> None:
+        panel = self._panel
+        model, fact, options = panel.model, panel.fact(), panel.options()
+        own, known = panel.report.own.toPlainText().splitlines(), panel.state.fact
+        self.follow(None)
+        self._model = model
+        named = {"subject": fact[1], "target": fact[2], "compare": True, "probe": own, **panel.flags(options)}
+        self.copy.offer_on(model.with_interventions(()), "edit", fact[0], **named)
+        panel.submit(
+            "methods",
+            lambda: core.compare_methods(model, *fact, options, own, known),
+            lambda _: None,
+            on_event=self._add,
+        )
+
+    def _add(self, event: object) -> None:
+        if isinstance(event, Rival):
+            self.rivals.append(event)
+            self.table.set_rows([each.cells for each in self.rivals])
+            self.table.selectRow(len(self.rivals) - 1)
+            self._explain(-1)
+
+    def _explain(self, place: int) -> None:
+        probes = self.rivals[place].probes
+        self.probes.set_rows(
+            [(p.group, p.prompt.replace("\n", "↵"), p.said_after, percent(p.after), p.verdict) for p in probes]
+        )

@@ -1,0 +1,148 @@
+"""One edit: its search, its verdict, and what else it moved."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QPlainTextEdit, QWidget
+
+from workbench import core
+from workbench.core.editing.request import Edited, Report, SearchStep
+from workbench.core.text.tokenizer import visible
+from workbench.ui.panels.base import CopyCommand
+from workbench.ui.theme import theme
+from workbench.ui.widgets.bars import Bars
+from workbench.ui.widgets.basics import button, column, hint, label, percent, row
+from workbench.ui.widgets.plots import LivePlot
+from workbench.ui.widgets.table import Table
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+    from workbench.ui.panels.edit.panel import EditPanel
+
+_INVITATION = "Write a prompt that stops just before the answer. Then name its subject and a new answer."
+
+
+class RewritePage(QWidget):
+    def __init__(self, panel: EditPanel) -> None:
+        super().__init__()
+        self._panel, self._state = panel, panel.state
+        self.result: Edited | None = None
+        self.moved: Report | None = None
+        self._base: Model | None = None
+        self.own = QPlainTextEdit(placeholderText="The tallest building in Rome is", tabChangesFocus=True)
+        self.own.setToolTip("Prompts of your own, one to a line. The report says whether the new answer follows them.")
+        self.own.setMaximumHeight(theme.px(72))
+        self.verdict, self.copy, self.texts = label(_INVITATION, wrap=True), CopyCommand(), hint()
+        self.insist = button("Keep it anyway", "Apply this edit despite its fault.", self._keep)
+        self.again = button("Ask again", "Ask the probes again, with yours as they stand.", self._probe, "quiet")
+        self.plot = LivePlot("search step", "P(new answer)", ["probability"], dotted=["probability"])
+        self.before, self.after = Bars(), Bars()
+        self.probes = Table({"Group": 84, "Probe": 0, "Before": 72, "After": 72, "P(new)": 56, "Result": 116})
+        self.memories = Table({"Neuron": 0, "Change to its value": 0})
+        self.memories.setToolTip("The memories that the last edit changed most. Click one to open its page.")
+        compared = row((self.plot, 4), *((column(hint(t), (b, 1)), 3) for t, b in self._bars.items()))
+        footer = row((self.texts, 1), column(self.again, self.copy, spacing=0))
+        self.setLayout(column(row((self.verdict, 1), self.insist), (compared, 2), (self.probes, 5), footer))
+        self.memories.row_chosen.connect(lambda place: self._state.open_unit(self.memories.rows[place][0]))
+        self.probes.doubleClicked.connect(lambda index: self._open_probe(index.row()))
+        self._clear(_INVITATION)
+
+    @property
+    def _bars(self) -> dict[str, Bars]:
+        return {"Before": self.before, "After": self.after}
+
+    def follow(self, model: Model) -> None:
+        applied = self.insist.isHidden()
+        about = self.result and (self.result.model if applied else self._base)
+        if about and (about.edits, about.source) != (model.edits, model.source):
+            self._clear(_INVITATION)
+
+    def _clear(self, verdict: str) -> None:
+        self._state.bridge.cancel("edit report")
+        self.result = self.moved = None
+        self.verdict.setText(verdict)
+        self.insist.hide()
+        self.again.setEnabled(False)
+        self.plot.reset(y_end=1)
+        self.texts.clear()
+        for bars in self._bars.values():
+            bars.set_values([])
+        for table in (self.probes, self.memories):
+            table.set_rows([])
+        self.copy.withdraw("There is no result yet.")
+
+    def start(self) -> None:
+        model, fact, options = self._panel.model, self._panel.fact(), self._panel.options()
+        self._clear("Working…")
+        self._base = model
+        self._panel.pages.setCurrentWidget(self)
+        named = {"subject": fact[1], "target": fact[2], "out": "edited", **self._panel.flags(options)}
+        self.copy.offer_on(model.with_interventions(()), "edit", fact[0], **named)
+        self._panel.error.hide()
+        self._state.bridge.submit(
+            "edit",
+            lambda: core.edit(model, *fact, options),
+            self._judge,
+            self._fail,
+            on_event=self._watch,
+            on_stop=lambda: self._clear("Stopped. The model is unchanged."),
+        )
+
+    def _fail(self, message: str) -> None:
+        self._clear(_INVITATION)
+        self._panel.fail(message)
+
+    def _watch(self, event: object) -> None:
+        if isinstance(event, SearchStep):
+            self.plot.add("probability", event.step, event.probability)
+
+    def _judge(self, result: Edited) -> None:
+        self.result = result
+        self.before.set_candidates(result.likeliest_before)
+        self.after.set_candidates(result.likeliest_after)
+        self.again.setEnabled(True)
+        if result.fault:
+            self.verdict.setText(f"{result.fault} It was not applied. Try another layer, or a longer prompt.")
+            self.insist.show()
+        else:
+            self._keep()
+        self._probe()
+
+    def _keep(self) -> None:
+        result = self.result
+        assert result
+        self.insist.hide()
+        self.verdict.setText(
+            f"The answer was “{result.before.said}” and is now “{result.after.said}”: "
+            f"{percent(result.before.probability)} became {percent(result.after.probability)}. "
+            f"Layer {result.layer}, {result.variant}, {result.seconds:.1f} s. Perplexity on other text: "
+            f"{result.perplexity_before:.2f} before, {result.perplexity_after:.2f} after."
+            + " These figures leave out the interventions."
+            * bool(result.model.interventions)
+        )
+        self._panel.adopt(result.model)
+
+    def _probe(self) -> None:
+        if result := self.result:
+            own, fact = self.own.toPlainText().splitlines(), self._state.fact
+            work = lambda: core.edit_report(result.model, own, fact)  # noqa: E731
+            self._panel.submit("edit report", work, self._show, on_event=self._show)
+
+    def _show(self, moved: object) -> None:
+        if not isinstance(moved, Report):
+            return
+        self.moved = moved
+        self.probes.set_rows(
+            [
+                (p.group, p.prompt.replace("\n", "↵"), p.said_before, p.said_after, percent(p.after), p.verdict)
+                for p in moved.probes
+            ]
+        )
+        self.memories.set_rows([(unit, percent(share)) for unit, share in moved.memories])
+        texts = (visible(text).replace("·", " ") for text in (moved.text_before, moved.text_after))
+        self.texts.setText("Before: {}\nAfter: {}".format(*texts) if moved.text_before else "")
+
+    def _open_probe(self, place: int) -> None:
+        if self.moved:
+            self._state.set_prompt(self.moved.probes[place].prompt)
