@@ -7,6 +7,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QApplication
 
+from tests.support import shared
 from tests.ui.driver import Driver
 from workbench.ui.application import start
 from workbench.ui.theme import theme
@@ -55,6 +56,63 @@ def look_and_edit(app, shoot, name):
             app.click(getattr(panel, action))
         app.settle()
         shoot(f"{name}-{title.lower()}")
+
+
+def editing(app, shoot):
+    app.open_model("gpt2")
+    panel = app.panel("Edit")
+    app.click(panel.example)
+    panel.report.own.setPlainText("The tallest building in Rome is")
+    panel.fact_file.file.box.setText(str(shared("facts/counterfact.json")))
+    app.type(panel.fact_file.extent.boxes["limit"], "2")
+    for page, action in (
+        (panel.locate, panel.trace),
+        (panel.methods, panel.methods.start),
+        (panel.fact_file, panel.fact_file.score),
+        (panel.report, panel.rewrite),
+    ):
+        panel.pages.setCurrentWidget(page)
+        app.click(action)
+        app.settle()
+        shoot(f"edit-{panel.pages.tabText(panel.pages.currentIndex()).split()[0].lower()}")
+
+
+def sampling(app, shoot):
+    app.state.set_prompt("The Eiffel Tower is located in the city of")
+    if not app.state.model:
+        app.open_model("gpt2")
+    panel = app.panel("Sample")
+    app.type(panel.form.boxes["top_p"], "0.6")
+    app.click(panel.start)
+    app.settle()
+    app.click(panel.text.tokens.viewport(), panel.text.tokens.box(4).center())
+    app.settle()
+    panel.bars.chosen.emit(1)
+    app.settle()
+    app.click(panel.text.tokens.viewport(), panel.text.tokens.box(6).center())
+    app.settle()
+    shoot("sample-branches")
+    if app.state.model.edits:
+        panel.pages.setCurrentWidget(panel.compare)
+        app.click(panel.start)
+        app.settle()
+        shoot("sample-compare")
+    theme.apply("dark", 1.0)
+    panel.pages.setCurrentWidget(panel.text)
+    panel.form.boxes["beams"].setText("4")
+    app.type(panel.form.boxes["max_tokens"], "8")
+    app.click(panel.start)
+    app.settle()
+    shoot("sample-beams")
+    app.open_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    panel.form.boxes["beams"].setText("1")
+    app.type(panel.form.boxes["max_tokens"], "30")
+    panel.pages.setCurrentWidget(panel.chat)
+    app.type(panel.chat.message, "What is the capital of <b>France</b>?")
+    app.click(panel.chat.send)
+    app.settle()
+    shoot("sample-chat")
+    theme.apply("light", 1.0)
 
 
 def inside(app, shoot):
@@ -126,7 +184,7 @@ def main(folder, *tours):
             app.window.grab().save(str(Path(folder) / f"{name}.png"))
 
         try:
-            for tour in (fact_world, gpt2, tokens, inside):
+            for tour in (fact_world, gpt2, tokens, inside, editing, sampling):
                 if not tours or tour.__name__ in tours:
                     tour(app, shoot)
         finally:

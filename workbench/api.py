@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from workbench.core.model.model import Model
+    from workbench.core.text.chat import Message
     from workbench.core.text.corpus import Corpus
     from workbench.core.text.tokenizer import Tokenizer
 
@@ -76,11 +77,18 @@ def edit(
     return result
 
 
-def sample(model: Model, prompt: str, *, on_event: OnEvent = None, **options: Any) -> Sample:
-    """Continue a prompt. `options` are the fields of SampleOptions."""
-    return drain(core.sample(model, prompt, SampleOptions(**options)), on_event)
+def sample(model: Model, prompt: str | Sequence[int], *, on_event: OnEvent = None, **options: Any) -> Sample:
+    """Continue a text or ids. `options` are the fields of SampleOptions."""
+    return drain(core.sample(model, prompt, SampleOptions(**options), details=bool(on_event)), on_event)
 
 
-def export(model: Model, out: str | Path) -> Path:
-    """Write a new folder that transformers loads, edits included."""
-    return drain(core.export_transformers(model, out))
+def chat(model: Model, messages: Sequence[Message], *, on_event: OnEvent = None, **options: Any) -> Sample:
+    """The assistant's next turn after messages that each have a role and content."""
+    return sample(model, core.chat_ids(model.tokenizer, messages), on_event=on_event, **options)
+
+
+def export(model: Model, out: str | Path, format: str = "transformers") -> Path:
+    """Write a new folder that transformers or onnxruntime loads, edits included."""
+    if format not in ("transformers", "onnx"):
+        raise WorkbenchError(f"The format must be transformers or onnx, not {format!r}.")
+    return drain(getattr(core, f"export_{format}")(model, out))

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import corpus, editing, gpu, inside, models, window
+from tests.benchmarks import corpus, editing, gpu, inside, models, sampling, window
 
 BENCHMARKS = {
     "shakespeare": models.shakespeare,
@@ -23,6 +23,8 @@ BENCHMARKS = {
     "edit-pythia": editing.scores("EleutherAI/pythia-70m", 100),
     "edit-many": editing.many,
     "trace": editing.trace,
+    "sample": sampling.against_transformers,
+    "sample-window": window.streaming,
     "encode": corpus.encode,
     "encode-code": corpus.encode_code,
     "memory": corpus.memory,

@@ -1,6 +1,8 @@
 """Every CUDA path in one go, with random weights and no Qt, hub or data."""
 
 import random
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,10 +11,31 @@ import workbench
 from tests.benchmarks.timing import timed
 from tests.support import edit_scores, worst_kl
 from workbench.core.text.facts import read_facts
+from workbench.core.text.json_tokenizer import byte_tokenizer
 from workbench.core.training.design import Design
 from workbench.core.training.ranks import Ranks
 from workbench.core.training.recipe import Recipe
 from workbench.core.training.trainer import Trainer
+
+
+def gpt2_shapes(scratch):
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    for name, (layers, width, heads) in {"small": (12, 768, 12), "XL": (48, 1600, 25)}.items():
+        peer = GPT2LMHeadModel(GPT2Config(n_layer=layers, n_embd=width, n_head=heads)).eval()
+        peer.save_pretrained(scratch / name)
+        byte_tokenizer(end_token=True).save(scratch / name)
+        model = replace(workbench.load(scratch / name, device="cuda", dtype="fp32"), end_ids=())
+        edits = [workbench.edit(model, "Oz is in", subject="Oz", target="R", steps=20, force=True) for _ in range(2)]
+        yield f"{name}: an edit of up to 20 steps takes {edits[1].seconds:.2f} s"
+        if name == "small":
+            ours = [workbench.sample(model, "Oz", max_tokens=200, top_p=0.9).tokens_per_second for _ in range(2)]
+            options = {"min_new_tokens": 200, "max_new_tokens": 200, "do_sample": True, "top_p": 0.9, "top_k": 0}
+            generate = partial(
+                peer.cuda().generate, model.tensor([[79, 122]]), cache_implementation="static", **options
+            )
+            theirs = [200 / timed(generate)[0] for _ in range(3)]
+            yield f"{ours[-1]:.0f} tokens a second against {theirs[-1]:.0f} with transformers' compiled static cache"
 
 
 def training_step(scratch):
@@ -38,6 +61,9 @@ def training_step(scratch):
     facts, on_cpu = read_facts(run.folder / "facts.json"), workbench.load(run.folder, device="cpu")
     logits = [workbench.inspect(model, facts[0].prompt)["logits"] for model in (on_cpu, run.model)]
     yield f"KL from the CPU {worst_kl(*logits):.1e}"
-    yield f"sampling {workbench.sample(run.model, '').tokens_per_second:.0f} tokens a second"
+    drawn = [workbench.sample(run.model, "", max_tokens=200, seed=0, engine=engine) for engine in ("torch", "auto")]
+    speeds = [(each.engine, round(each.tokens_per_second)) for each in drawn]
+    yield f"sampling: {speeds}; same text: {drawn[0].ids == drawn[1].ids}"
+    yield from gpt2_shapes(scratch)
     scores = np.mean([edit_scores(run.model, fact, facts) for fact in random.Random(0).sample(facts, 20)], axis=0)
     yield f"edits (held, reworded, own facts, others' facts, seconds): {scores.round(3)}"

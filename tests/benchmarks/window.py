@@ -171,3 +171,22 @@ def long_curve(_):
 
         times = [timed(lambda n=n: pan(n * 4000))[0] for n in range(40)]
         yield f"a pan over a million points: {1000 * median(times):.0f} ms"
+
+
+def streaming(_):
+    from tests.benchmarks.sampling import PROMPT, speed
+
+    command("sample", "gpt2", PROMPT, "--max-tokens", 1, "--int8")
+    (theirs, _), speeds = speed("gpt2"), []
+    with opened() as (app, _):
+        app.open_model("gpt2")
+        app.state.set_prompt(PROMPT)
+        panel = app.panel("Sample")
+        for seed in (1, 2, 3):
+            for name, value in {"max_tokens": 200, "top_p": 0.9, "seed": seed}.items():
+                app.type(panel.form.boxes[name], str(value))
+            app.settle()
+            app.click(panel.start)
+            app.settle()
+            speeds.append(panel.text.result.tokens_per_second)
+    yield f"{median(speeds):.1f} tokens a second against {theirs:.1f} on the command line: {median(speeds) / theirs:.0%}"

@@ -68,6 +68,21 @@ def test_edit_then_sample(run, fact_run):
     assert run("sample", "new", fact.prompt, "--max-tokens", 1, "--temperature", 0)["text"] == f" {fact.new_answer}"
 
 
+def test_trace_and_fact_files(run, fact_run):
+    facts = fact_run.folder / "facts.json"
+    fact, some = read_facts(facts)[0], ("--facts", facts, "--limit", 2)
+    traced = run("trace", fact_run.folder, fact.prompt, "--subject", fact.subject)
+    assert [len(traced[kind][0]) for kind in ("residual", "mlp", "attention")] == [3, 3, 3]
+    assert run("trace", fact_run.folder, *some)["known"] == 2
+    scored = run("edit", fact_run.folder, *some, "--each", "--seed", "0,1")
+    assert [scored[name] for name in ("efficacy", "paraphrase", "neighborhood", "score")] == [100] * 4
+    assert [each["seed"] for each in scored["variants"]] == [0, 1]
+    assert run("edit", fact_run.folder, *some, "--save-patch", "patch")["efficacy"] == 100
+    run("export", fact_run.folder, "--patch", "patch", "--out", "new")
+    assert run("sample", "new", fact.prompt, "--max-tokens", 1, "--temperature", 0)["text"] == f" {fact.new_answer}"
+    assert "--out" in run("edit", fact_run.folder, *some, status=2)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

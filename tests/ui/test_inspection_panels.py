@@ -51,7 +51,7 @@ def test_an_intervention_holds_everywhere_until_its_chip_is_removed(app, tiny):
     sample = app.panel("Sample")
     app.click(sample.start)
     app.settle()
-    assert sample.result.ids == workbench.sample(expected, PROMPT, seed=sample.result.seed).ids
+    assert sample.text.result.ids == workbench.sample(expected, PROMPT, seed=sample.text.result.seed).ids
     assert header.prediction.likeliest != before
     for _ in range(2):
         app.click(header.interventions.strip.viewport(), header.interventions.strip.box(1).center())

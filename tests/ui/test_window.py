@@ -24,7 +24,7 @@ def test_the_first_five_minutes(app, fact_run, tiny_folder):
     app.until(lambda: app.state.model)
     sample = app.panel("Sample")
     app.click(sample.start)
-    app.until(lambda: sample.result)
+    app.until(lambda: sample.text.result)
     assert app.panel("Attention").isVisible()
     assert train.running
     app.panel("Train")
@@ -74,7 +74,7 @@ def test_the_first_five_minutes(app, fact_run, tiny_folder):
     app.type(sample.form.boxes["temperature"], "0")
     app.click(sample.start)
     app.settle()
-    assert sample.result.text.startswith(f" {target}.")
+    assert sample.text.result.text.startswith(f" {target}.")
 
     app.open_model(tiny_folder)
     assert app.state.model.name == "tiny-gpt2"
@@ -162,10 +162,10 @@ def test_a_copied_command_repeats_the_sample(app, tiny_folder):
     sample = app.panel("Sample")
     app.click(sample.start)
     app.settle()
-    app.click(sample.copy)
+    app.click(sample.text.copy)
     command = shlex.split(QGuiApplication.clipboard().text())
     printed = subprocess.run([sys.executable, "-X", "utf8", "-m", *command], capture_output=True).stdout
-    assert printed.decode() == f"- it's $5{sample.result.text}\n"
+    assert printed.decode() == f"- it's $5{sample.text.result.text}\n"
 
 
 def test_unexported_edits_are_not_lost_unasked(app, tiny, monkeypatch):

@@ -20,9 +20,10 @@ from workbench.cli.options import (
     from_setting,
     running,
 )
-from workbench.cli.output import note, report
+from workbench.cli.output import note, report, table
 from workbench.core.errors import WorkbenchError
 from workbench.core.sampling.options import SampleOptions
+from workbench.core.settings import described
 from workbench.core.storage import require_unused
 
 app = typer.Typer()
@@ -30,6 +31,7 @@ app = typer.Typer()
 
 class ExportFormat(StrEnum):
     transformers = "transformers"
+    onnx = "onnx"
 
 
 @app.command()
@@ -64,19 +66,54 @@ def sample(
     temperature: float = from_setting(SampleOptions, "temperature"),
     top_k: int = from_setting(SampleOptions, "top_k"),
     top_p: float = from_setting(SampleOptions, "top_p"),
+    min_p: float = from_setting(SampleOptions, "min_p"),
+    repetition_penalty: float = from_setting(SampleOptions, "repetition_penalty"),
     seed: int | None = from_setting(SampleOptions, "seed"),
+    samples: int = from_setting(SampleOptions, "samples"),
+    vote: str = from_setting(SampleOptions, "vote"),
+    beams: int = from_setting(SampleOptions, "beams"),
+    engine: str = from_setting(SampleOptions, "engine"),
+    int8: Annotated[bool, typer.Option("--int8", help="Short for --engine int8: faster, and not exact.")] = False,
+    stop: Annotated[list[str] | None, typer.Option(help="End before this text; may be repeated.")] = None,
+    chat: Annotated[bool, typer.Option("--chat", help="Send PROMPT as a user's message.")] = False,
+    system: Annotated[str | None, typer.Option(help="A system message; implies --chat.")] = None,
+    against: Annotated[str | None, typer.Option(metavar="MODEL", help="Compare with this model's sample.")] = None,
     intervene: Intervene = None,
+    patch: Patch = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Continue a prompt."""
-    options = SampleOptions(max_tokens=max_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
-    with running(model, device, dtype, intervene, prompt) as (opened, run):
-        result = run(core.sample(opened, prompt, options))
+    given = {**locals(), "engine": "int8" if int8 else engine}
+    options = SampleOptions(**{name: given[name] for name in described(SampleOptions)}, stop=tuple(stop or ()))
+    messages = [{"role": "system", "content": system or ""}] * (system is not None) + [
+        {"role": "user", "content": prompt}
+    ]
+    chat = chat or system is not None
+    if chat and against:
+        raise WorkbenchError("--against compares continuations of a plain prompt, so it cannot go with --chat.")
+    with running(model, device, dtype, intervene, prompt, patch) as (opened, run):
+        if against:
+            both = run(core.compare_samples(opened, run(core.open_model(against, device, dtype)), prompt, options))
+            report(
+                as_json, "\n\n".join(prompt + each.sample.text for each in both), **vars(both[0].sample), compared=both
+            )
+            return
+        sent = core.chat_ids(opened.tokenizer, messages) if chat else opened.encode(prompt)
+        result = run(core.sample(opened, sent, options, details=False))
     if result.window_slid:
         note(f"The text outgrew the context of {opened.network.config.context} tokens, so the window slid.")
-    report(as_json, prompt + result.text, **asdict(result))
+    if options.engine == "int8":
+        note(f"Engine: {result.engine}")
+    texts = [prompt * (not chat) + text for text in result.texts]
+    votes = [table(["Answer", "Votes"], result.votes)] if result.votes else []
+    report(as_json, "\n\n".join(texts + votes), **asdict(result), prompt_ids=sent)
+
+
+@app.command("prepare-engine", hidden=True)
+def prepare_engine(order: str) -> None:
+    core.prepare(order)
 
 
 @app.command()
@@ -92,5 +129,5 @@ def export(
     """Write a model in a form that other tools load."""
     require_unused(out)
     with running(model, device, dtype, patch=patch) as (opened, run):
-        path = run(core.export_transformers(opened, out))
+        path = run(getattr(core, f"export_{format}")(opened, out))
     report(as_json, f"Saved in {path}", path=str(path))

@@ -74,7 +74,8 @@ def running(
 
 def from_setting(owner: type, name: str) -> Any:
     """An option with the default and help of a settings field."""
-    return typer.Option(getattr(owner, name), help=described(owner)[name].help)
+    about = described(owner)[name]
+    return typer.Option(getattr(owner, name), help=about.help, metavar="|".join(about.choices) or None)
 
 
 def named_values(owner: type[T], pairs: str | None) -> T:

@@ -36,8 +36,13 @@ if TYPE_CHECKING:
     from workbench.core.model.notes import save_note as save_note
     from workbench.core.model.patches import apply_patch as apply_patch
     from workbench.core.model.patches import save_patch as save_patch
-    from workbench.core.sampling.decoding import sample as sample
+    from workbench.core.sampling.onnx_export import export_onnx as export_onnx
+    from workbench.core.sampling.preparing import prepare as prepare
+    from workbench.core.sampling.sampler import sample as sample
+    from workbench.core.sampling.views import compare_samples as compare_samples
+    from workbench.core.sampling.views import distribution as distribution
     from workbench.core.text.catalog import open_tokenizer as open_tokenizer
+    from workbench.core.text.chat import chat_ids as chat_ids
     from workbench.core.text.token_store import encode_corpus as encode_corpus
     from workbench.core.text.tokenizer_training import train_tokenizer as train_tokenizer
     from workbench.core.training.runs import branch as branch
@@ -51,13 +56,17 @@ _MODULES = {
     "attention": "inspection.attention",
     "attention_thumbnails": "inspection.attention",
     "branch": "training.runs",
+    "chat_ids": "text.chat",
     "check_answers": "evaluation.recall",
     "choose_device": "model.devices",
     "compare_methods": "editing.report",
+    "compare_samples": "sampling.views",
     "contributions": "inspection.contributions",
+    "distribution": "sampling.views",
     "edit": "editing.editor",
     "edit_report": "editing.report",
     "encode_corpus": "text.token_store",
+    "export_onnx": "sampling.onnx_export",
     "export_transformers": "model.folder",
     "findings": "inspection.findings",
     "head_scores": "inspection.head_scores",
@@ -73,11 +82,12 @@ _MODULES = {
     "open_tokenizer": "text.catalog",
     "plan_run": "training.runs",
     "predict": "inspection.reading",
+    "prepare": "sampling.preparing",
     "promoters": "inspection.memories",
     "read": "inspection.reading",
     "recall_facts": "evaluation.recall",
     "run_baselines": "evaluation.ngram",
-    "sample": "sampling.decoding",
+    "sample": "sampling.sampler",
     "save_note": "model.notes",
     "save_patch": "model.patches",
     "scaling_law": "training.scaling",

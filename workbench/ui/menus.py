@@ -32,7 +32,10 @@ class Menus:
         bar, state = window.menuBar(), window.state
 
         file = bar.addMenu("&File")
-        export = file.addAction("&Export model for transformers…", QKeySequence("Ctrl+E"), self._export)
+        export = file.addAction(
+            "&Export model for transformers…", QKeySequence("Ctrl+E"), lambda: self._export("transformers")
+        )
+        as_onnx = file.addAction("Export model as &ONNX…", lambda: self._export("onnx"))
         file.addAction("&Quit", QKeySequence("Ctrl+Q"), window.close)
 
         model = bar.addMenu("&Model")
@@ -69,7 +72,7 @@ class Menus:
         view.addAction("&Actual size", QKeySequence("Ctrl+0"), lambda: theme.apply(theme.name, 1.0))
 
         bar.addMenu("&Help").addAction("&About", self._about)
-        for action in (export, close):
+        for action in (export, as_onnx, close):
             action.setEnabled(False)
             state.model_changed.connect(lambda action=action: action.setEnabled(state.model is not None))
 
@@ -111,17 +114,17 @@ class Menus:
         if self._state.model and self._window.may_discard([self._state.model]):
             self._state.close_model()
 
-    def _export(self) -> None:
+    def _export(self, format: str) -> None:
         model, state = self._state.model, self._state
         folder = QFileDialog.getSaveFileName(self._window, "Export to a new folder", "exported-model")[0]
         if model and folder:
 
             def saved(path: object) -> None:
                 state.mark_saved(model)
-                self._window.statusBar().showMessage(f"Exported to {path}", 5000)
+                state.notice.emit(f"Exported to {path}")
 
             state.bridge.submit(
-                f"export {folder}", lambda: core.export_transformers(model, folder), saved, state.failed.emit
+                f"export {folder}", lambda: getattr(core, f"export_{format}")(model, folder), saved, state.failed.emit
             )
 
     def _about(self) -> None:

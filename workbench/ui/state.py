@@ -46,6 +46,7 @@ class State(QObject):
     example_wanted = Signal()
     opening = Signal()
     failed = Signal(str)
+    notice = Signal(str)
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
@@ -58,6 +59,7 @@ class State(QObject):
         self.corpus: Corpus | str = FACT_WORLD
         self.fact: Fact | None = None  # the last one picked from a table
         self.device, self.dtype = "auto", "auto"
+        self.engine = "torch"  # the one that last sampled from this model
         self.recent: list[str] = []
         self._saved: set[tuple[object, ...]] = set()
 
@@ -174,6 +176,6 @@ class State(QObject):
             self.selection = Selection()
         elif model.tokenizer.name != self.model.tokenizer.name:  # the prompt may have fewer tokens now
             self.selection = replace(self.selection, token=-1)
-        self.model = model
+        self.model, self.engine = model, "torch"
         self.model_changed.emit()
         self.models_changed.emit()

@@ -46,6 +46,7 @@ class StatusBar(QStatusBar):
         self.placement = label("", "muted")
         self.placement.setContentsMargins(GAP, 4, GAP, 4)
         self.addPermanentWidget(self.placement)
+        state.notice.connect(lambda text: self.showMessage(text, 6000))
         timer = QTimer(self, interval=500)
         timer.timeout.connect(self._update)
         timer.start()
@@ -59,4 +60,4 @@ class StatusBar(QStatusBar):
             else:
                 view.hide()
         memory = f"{self._process.memory_info().rss / 1e9:.1f} GB"
-        self.placement.setText(f"{model.placement} · torch · {memory}" if model else memory)
+        self.placement.setText(f"{model.placement} · {self._state.engine} · {memory}" if model else memory)

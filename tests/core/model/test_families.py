@@ -31,7 +31,13 @@ def test_hub_models_match_transformers(name):
     model = workbench.load(name, device="cpu", dtype="fp32")
     ids = model.encode(TEXT)
     assert ids == AutoTokenizer.from_pretrained(name)(TEXT).input_ids
-    assert worst_kl(load_reference(name)(torch.tensor([ids])).logits, model.logits([ids])) < 1e-4
+    reference = load_reference(name)
+    assert worst_kl(reference(torch.tensor([ids])).logits, model.logits([ids])) < 1e-4
+    for beams in (1, 3):
+        expected = reference.generate(torch.tensor([ids[:5]]), max_new_tokens=6, num_beams=beams, do_sample=False)
+        assert (
+            workbench.sample(model, ids[:5], max_tokens=6, beams=beams, temperature=0).ids == expected[0, 5:].tolist()
+        )
 
 
 def test_sharded_folder(tmp_path):

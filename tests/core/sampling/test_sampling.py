@@ -1,12 +1,23 @@
+from dataclasses import replace
+
 import pytest
 import torch
-from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import (
+    AutoTokenizer,
+    MinPLogitsWarper,
+    RepetitionPenaltyLogitsProcessor,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 import workbench
 from tests.support import load_reference
-from workbench import WorkbenchError
-from workbench.core.sampling.filters import draw, filtered
-from workbench.core.sampling.options import SampleOptions
+from workbench import WorkbenchError, inspection, sampling
+from workbench.core.events import drain
+from workbench.core.sampling.decoding import continuations
+from workbench.core.sampling.filters import draw, filtered, noise_source, penalized
+from workbench.core.sampling.options import SampleOptions, tally
 
 
 @pytest.mark.parametrize(("top_k", "top_p"), [(0, 0.3), (0, 0.99), (5, 1.0), (50, 0.7), (10**6, 0.0)])
@@ -18,9 +29,70 @@ def test_filters_keep_what_transformers_keeps(top_k, top_p):
     torch.testing.assert_close(weights / weights.sum(-1, keepdim=True), expected.softmax(-1))
 
 
+def test_min_p_and_the_repetition_penalty_equal_transformers():
+    generator = torch.Generator().manual_seed(0)
+    logits, history = torch.randn(4, 50, generator=generator) * 2, torch.randint(50, (4, 30), generator=generator)
+    expected = MinPLogitsWarper(0.1)(None, RepetitionPenaltyLogitsProcessor(1.7)(history, logits))
+    weights = filtered(penalized(logits, history.numpy(), 1.7), SampleOptions(min_p=0.1))
+    torch.testing.assert_close(weights / weights.sum(-1, keepdim=True), expected.softmax(-1))
+
+
+@pytest.mark.parametrize(("end", "penalty"), [(256, 1.0), (None, 1.0), (None, 1.3)])
+def test_beams_equal_transformers(tiny, tiny_folder, end, penalty):
+    end = end or workbench.sample(tiny, "Hello", max_tokens=4, beams=4).ids[-1]  # one that beams really meet
+    settings = {"num_beams": 4, "num_return_sequences": 4, "max_new_tokens": 10, "repetition_penalty": penalty}
+    expected = load_reference(tiny_folder).generate(
+        torch.tensor([tiny.encode("Hello")]),
+        suppress_tokens=range(257, 272),
+        eos_token_id=end,
+        pad_token_id=end,
+        **settings,
+    )
+    found = workbench.sample(replace(tiny, end_ids=(end,)), "Hello", max_tokens=10, beams=4, repetition_penalty=penalty)
+    assert found.texts == [tiny.tokenizer.decode([n for n in row[5:] if n != end]) for row in expected.tolist()]
+
+
+def test_stop_strings_batches_and_the_vote(tiny):
+    whole = workbench.sample(tiny, "a", max_tokens=30, seed=1, samples=5, top_k=3)
+    stop = whole.text[8:10]
+    cut = workbench.sample(tiny, "a", max_tokens=30, seed=1, samples=5, top_k=3, stop=[stop])
+    assert cut.texts == [text.partition(stop)[0] for text in whole.texts]
+    assert len(set(whole.texts)) > 1
+    assert tally([" Paris.", "\nparis is", "Rome", "..."], "first-word") == [("Paris", 2), ("Rome", 1)]
+    assert tally(["3 + 4 = 7.", "7", "1,000"], "last-number") == [("7", 2), ("1,000", 1)]
+
+
+def test_prompts_of_unequal_length_go_on_as_they_do_alone(tiny):
+    prompts, options = ["a", "Hello there", "x" * 45], SampleOptions(max_tokens=3, temperature=0)
+    assert drain(continuations(tiny, prompts, options)) == [
+        workbench.sample(tiny, p, **vars(options)).text for p in prompts
+    ]
+
+
+def test_a_comparison_marks_where_the_models_disagree(tiny):
+    changed, options = inspection.intervene(tiny, "L0.H1*0"), SampleOptions(max_tokens=6, seed=2)
+    first, second = sampling.compare(tiny, changed, "Hi", options)
+    assert second.sample.ids == workbench.sample(changed, "Hi", **vars(options)).ids
+    one, other = (m.logits([[*b"Hi", *first.sample.ids[:-1]]])[0, 1:, :257].softmax(-1) for m in (tiny, changed))
+    assert first.disagreement == pytest.approx(((one - other).abs().sum(-1) / 2).tolist(), abs=1e-5)
+
+
+def test_chat_tokens_equal_transformers_and_a_message_stays_text():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    ours, theirs = workbench.load(name).tokenizer, AutoTokenizer.from_pretrained(name)
+    messages = [{"role": role, "content": f"é {{{{ {role}"} for role in ("system", "user", "assistant", "user")]
+    for each in (messages, messages[1:]):
+        assert (
+            sampling.chat_ids(ours, each) == theirs.apply_chat_template(each, add_generation_prompt=True)["input_ids"]
+        )
+    plain, spelled = (sampling.chat_ids(ours, [{"role": "user", "content": text}]) for text in ("a", "<|im_end|>"))
+    assert spelled.count(ours.end_ids[0]) == plain.count(ours.end_ids[0])
+    assert "user\n<|im_end|><|im_end|>" in ours.decode(spelled)
+
+
 def test_draws_follow_the_weights():
     weights = torch.tensor([0.0, 1.0, 0.0, 3.0, 4.0, 0.0])
-    counts = draw(weights.expand(20_000, -1), torch.Generator().manual_seed(0)).bincount(minlength=6)
+    counts = draw(weights.expand(20_000, -1), noise_source(0, 20_000, 6)(0)).bincount(minlength=6)
     expected = 20_000 * weights / weights.sum()
     assert counts[weights == 0].sum() == 0
     assert ((counts - expected) ** 2 / expected)[weights > 0].sum() < 13.8  # chi-squared, 2 degrees, p = 0.001

@@ -30,7 +30,7 @@ class Estimate:
     high: float
 
     def __str__(self) -> str:
-        digits = 2 if self.high < 10 else 1
+        digits = 2 if 0 < self.high < 10 else 1
         return f"{self.value:.{digits}f} ({self.low:.{digits}f} to {self.high:.{digits}f})"
 
 

@@ -37,8 +37,9 @@ class Past:
 
 
 def _joined(old: Tensor, new: Tensor) -> Tensor:
-    repeats = new.shape[0] // old.shape[0]
-    return torch.cat([old.repeat(repeats, 1, 1, 1) if repeats > 1 else old, new], dim=2)
+    if old.shape[0] != new.shape[0]:
+        old = old.repeat(new.shape[0] // old.shape[0], 1, 1, 1)
+    return torch.cat([old, new], dim=2)
 
 
 class KVCache:
@@ -74,6 +75,13 @@ class KVCache:
             keys, values = (part.clone() if rows is None else part[list(rows)] for part in pair)
             copy._layers[layer] = keys, values
         return copy
+
+    def cleared_ahead(self) -> dict[int, tuple[Tensor, Tensor]]:
+        """Each layer's whole buffers, with zeros after the filled columns: a masked NaN would still spread."""
+        for pair in self._layers.values():
+            for part in pair:
+                part[:, :, self.length :] = 0
+        return self._layers
 
     def cut(self, length: int) -> None:
         """Forget every position from `length` on."""

@@ -22,14 +22,24 @@ def rotary_turns(config: ModelConfig, positions: Tensor) -> Tensor:
             untouched = ((turns - stretch.low_turns) / (stretch.high_turns - stretch.low_turns)).clamp(0, 1)
         frequencies = torch.lerp(frequencies / stretch.factor, frequencies, untouched)
     angles = positions[..., None, None].float() * frequencies
+    if torch.jit.is_tracing():  # ONNX has no complex numbers: cosines and sines, side by side
+        return torch.cat([angles.cos(), angles.sin()], dim=-1)
     return torch.complex(angles.cos(), angles.sin())
 
 
-def rotate(x: Tensor, turns: Tensor, interleaved: bool) -> Tensor:
+def rotate(x: Tensor, turns: Tensor, config: ModelConfig) -> Tensor:
     """Turn the first channels of each head in x [rows, T, heads, head_width]."""
-    half = turns.shape[-1]
-    if 2 * half < x.shape[-1]:
-        return torch.cat([rotate(x[..., : 2 * half], turns, interleaved), x[..., 2 * half :]], dim=-1)
+    width, interleaved = config.rotary_width, config.rotary_interleaved
+    if width == config.head_width:
+        return _turn(x, turns, width // 2, interleaved)
+    return torch.cat([_turn(x[..., :width], turns, width // 2, interleaved), x[..., width:]], dim=-1)
+
+
+def _turn(x: Tensor, turns: Tensor, half: int, interleaved: bool) -> Tensor:
+    if not turns.is_complex():  # this may reorder the channels, which queries and keys survive alike
+        real, imaginary = (x[..., ::2], x[..., 1::2]) if interleaved else x.split(half, dim=-1)
+        cos, sin = turns.split(half, dim=-1)
+        return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], dim=-1)
     if interleaved:  # neighbouring channels are one complex number: a single pass over memory
         pairs = torch.view_as_complex(x.float().unflatten(-1, (half, 2)))
         return torch.view_as_real(pairs * turns).flatten(-2).to(x.dtype)
@@ -59,8 +69,8 @@ def distance_bias(
     columns = torch.arange(total, device=device) if columns is None else columns
     distance = (columns[total - new :, None] - columns).clamp(min=0)
     if table is not None:
-        bias = functional.embedding(distance.clamp(max=DISTANCES - 1), table.T.float()).permute(2, 0, 1)
+        bias = functional.embedding(distance.clamp(max=DISTANCES - 1), table.t().float()).permute(2, 0, 1)
     else:
         slopes = 2 ** (-8 * torch.arange(1, config.heads + 1, device=device) / config.heads)
-        bias = slopes[:, None, None] * -distance * (config.positions == "alibi")
+        bias = slopes[:, None, None] * -distance * float(config.positions == "alibi")
     return bias.masked_fill(distance >= config.window, -torch.inf) if banded and config.window else bias

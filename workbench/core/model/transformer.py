@@ -50,7 +50,7 @@ class Pass:
     interventions: Sequence[Intervention] = ()
     cache: Cache | None = None
     positions: Tensor | None = None  # [B or 1, T]; by default they follow the cache
-    columns: Tensor | None = None  # [S]: each column's position, where one row packs several texts
+    columns: Tensor | None = None  # [S]: each column's position, where texts are packed; the mask is then final
     mask: Tensor | None = None  # bool [B or 1, T or 1, S]: True where a position may be read, if causal
     dropout: float = 0.0
     imbalances: list[Tensor] | None = None  # each layer of experts adds its load-balancing loss to this
@@ -118,12 +118,12 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, turns: Tensor | None, bias: Tensor | None, call: Pass, only: Places) -> Tensor:
         config, name = self.config, f"blocks.{self.layer}.attn"
-        all_heads = self.qkv(x).unflatten(-1, (-1, config.head_width))  # [B, T, q + k + v heads, head_width]
+        all_heads = self.qkv(x).reshape(*x.shape[:2], config.heads + 2 * config.kv_heads, config.head_width)
         q, k, v = all_heads.split([config.heads, config.kv_heads, config.kv_heads], dim=2)
         if self.q_norm and self.k_norm:
             q, k = self.q_norm(q), self.k_norm(k)
         if turns is not None:
-            q, k = (rotate(part, turns, config.rotary_interleaved) for part in (q, k))
+            q, k = (rotate(part, turns, config) for part in (q, k))
         q = call.site(f"{name}.q", q.transpose(1, 2))
         k = call.site(f"{name}.k", k.transpose(1, 2))
         v = call.site(f"{name}.v", v.transpose(1, 2))
@@ -169,7 +169,7 @@ class FeedForward(nn.Module):
         out = self.down(post)
         for update in call.updates:
             if update.layer == self.layer:
-                out = out + (post.float() @ update.keys.T @ update.values).to(out.dtype)
+                out = out + (post.float() @ update.keys.t() @ update.values).to(out.dtype)
         return call.site(f"{name}.out", call.drop(out))
 
 
@@ -256,10 +256,10 @@ class Transformer(nn.Module):
         rotary = self.config.positions == "rotary"
         turns = rotary_turns(self.config, _positions(residual, call)) if rotary else None
         count, past = residual.shape[1], call.cache.length if call.cache else 0
-        if call.mask is not None or (past and count > 1):
+        if call.columns is None and (call.mask is not None or (past and count > 1)):
             allowed = _causal(count, past + count, residual.device)[None]
             if call.mask is not None:  # a padding position reads itself, so that no softmax is over nothing
-                allowed = allowed & (call.mask | allowed.triu(past))
+                allowed = allowed & (call.mask | ~_causal(count, past + count, residual.device, strict=True))
             call = replace(call, mask=allowed)
         layers = range(self.config.layers)[start:stop]
         for layer in layers:
@@ -285,5 +285,6 @@ def _positions(x: Tensor, call: Pass) -> Tensor:
     return torch.arange(past, past + x.shape[1], device=x.device)[None]
 
 
-def _causal(new: int, total: int, device: torch.device) -> Tensor:
-    return torch.ones(new, total, dtype=torch.bool, device=device).tril(total - new)
+def _causal(new: int, total: int, device: torch.device, strict: bool = False) -> Tensor:
+    columns = torch.arange(total, device=device)
+    return columns < columns[total - new :, None] if strict else columns <= columns[total - new :, None]

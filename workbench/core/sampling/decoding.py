@@ -1,47 +1,106 @@
-"""The one decoding loop, and sampling built on it."""
+"""The one decoding loop."""
 
-import secrets
-import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import takewhile
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
-from workbench.core.model.cache import KVCache
 from workbench.core.model.model import Model
-from workbench.core.sampling.filters import draw, filtered
-from workbench.core.sampling.options import Candidate, Drawn, Sample, SampleOptions
-from workbench.core.settings import MAX_SEED
+from workbench.core.sampling.filters import draw, filtered, noise_source, penalized
+from workbench.core.sampling.options import Candidate, SampleOptions
+from workbench.core.sampling.readers import Reader, TorchReader
 
 _KEPT_ON_SLIDE = 0.75  # of the context; sliding by one token would cost a full pass for every token
 _ALTERNATIVES = 10
+_GUESSES = 5  # checking six rows costs little more than checking one
 
 
-def decode(model: Model, prompts: Sequence[list[int]], options: SampleOptions) -> Iterator[tuple[Tensor, Tensor]]:
-    """For B prompts, each step's drawn ids [B] and the logits [B, V] that they were drawn from."""
-    generator = torch.Generator().manual_seed(options.seed or 0)
-    context = model.network.config.context
-    width = min(context, max(map(len, prompts)))
-    window = unread = model.tensor([([-1] * width + prompt)[-width:] for prompt in prompts])  # -1 pads
-    cache = KVCache(min(context, window.shape[1] + options.max_tokens))
-    for _ in range(options.max_tokens):
-        if window.shape[1] > context:
-            window = unread = window[:, -max(1, int(context * _KEPT_ON_SLIDE)) :]
-            cache.cut(0)
-        real = window >= 0
-        positions = (real.cumsum(1)[:, -unread.shape[1] :] - 1).clamp(min=0)
-        layout = {} if real.all() else {"mask": real[:, None], "positions": positions}
-        logits = model.logits(unread.clamp(min=0), model.call(cache=cache, **layout), slice(-1, None))[:, 0]
-        if logits[:, 0].isnan().any():
-            raise WorkbenchError("The model's output is not a number. Its weights are broken, or need fp32.")
-        drawn = draw(filtered(logits[:, : model.tokenizer.vocab_size], options), generator)  # skip padding ids
-        yield drawn, logits
-        unread = drawn[:, None]
-        window = torch.cat([window, unread], dim=1)
+@dataclass
+class Readers:
+    """Either may be replaced between two steps."""
+
+    main: Reader
+    draft: Reader | None = None  # guesses several tokens, which `main` then checks in one pass
+
+
+class Texts:
+    """A batch of growing texts, and the window of them that the model sees."""
+
+    def __init__(self, prompts: Sequence[list[int]], context: int) -> None:
+        width = max(map(len, prompts))
+        self.ids = np.array([[-1] * (width - len(prompt)) + prompt for prompt in prompts], dtype=np.int64)
+        self._context, self.start = context, max(0, width - context)
+
+    def append(self, drawn: Sequence[int]) -> None:
+        self.ids = np.column_stack([self.ids, drawn])
+        if self.room < 0:
+            self.start = self.ids.shape[1] - max(1, int(self._context * _KEPT_ON_SLIDE))
+
+    @property
+    def room(self) -> int:
+        return self._context - (self.ids.shape[1] - self.start)
+
+
+def capacity_for(model: Model, prompts: Sequence[list[int]], options: SampleOptions) -> int:
+    return min(model.network.config.context, max(map(len, prompts)) + options.max_tokens)
+
+
+@contextmanager
+def beside(reader: Reader) -> Iterator[None]:
+    """torch's idle threads spin, and would take the cores from another runtime's. Must not span a yield."""
+    threads = torch.get_num_threads()
+    if not reader.uses_torch_threads:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if not reader.uses_torch_threads:
+            torch.set_num_threads(threads)
+
+
+def drawable(model: Model, logits: Tensor) -> Tensor:
+    """Without the ids that only pad the vocabulary."""
+    if logits[..., 0].isnan().any():
+        raise WorkbenchError("The model's output is not a number. Its weights are broken, or need fp32.")
+    return logits[..., : model.tokenizer.vocab_size]
+
+
+def decode(
+    model: Model, prompts: Sequence[list[int]], options: SampleOptions, readers: Readers | None = None
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """For B prompts, each step's drawn ids [B] and the logits [B, V] that they were drawn from.
+
+    A draft changes only the speed: every token is drawn from the main reader's logits, with its step's noise.
+    """
+    readers = readers or Readers(TorchReader(model, capacity_for(model, prompts, options)))
+    texts, step = Texts(prompts, model.network.config.context), 0
+    noise = noise_source(options.seed or 0, len(prompts), model.tokenizer.vocab_size)
+
+    def choose(logits: Tensor, history: np.ndarray, at: int) -> Tensor:
+        with beside(readers.main):
+            scores = penalized(drawable(model, logits), history, options.repetition_penalty)
+            return draw(filtered(scores, options), noise(at))
+
+    while step < options.max_tokens:
+        guessed, draft = texts.ids, readers.draft
+        guesses = min(_GUESSES, texts.room, options.max_tokens - step - 1) if draft and step else 0
+        for ahead in range(guesses):
+            assert draft
+            guess = choose(draft.logits(guessed[:, texts.start :])[:, 0], guessed, step + ahead)
+            guessed = np.column_stack([guessed, guess.tolist()])
+        for logits in readers.main.logits(guessed[:, texts.start :], guesses + 1).unbind(1):
+            drawn = choose(logits, texts.ids, step)
+            yield drawn, logits
+            texts.append(drawn.tolist())
+            step += 1
+            if not np.array_equal(texts.ids[:, -1:], guessed[:, texts.ids.shape[1] - 1 :][:, :1]):
+                break
 
 
 def continuations(model: Model, prompts: Sequence[str], options: SampleOptions) -> Job[list[str]]:
@@ -59,26 +118,3 @@ def likeliest(model: Model, probabilities: Tensor, count: int = _ALTERNATIVES) -
     values, ids = real.topk(min(count, len(real)))
     pairs = zip(ids.tolist(), values.tolist(), strict=True)
     return tuple(Candidate(token, model.tokenizer.label(token), value) for token, value in pairs)
-
-
-def sample(model: Model, prompt: str, options: SampleOptions) -> Job[Sample]:
-    """Continue a prompt, yielding a Drawn for each token."""
-    seed = secrets.randbelow(MAX_SEED) if options.seed is None else options.seed
-    prompt_ids, ids = model.encode(prompt), []
-    ended, started = False, time.perf_counter()
-    for drawn, logits in decode(model, [prompt_ids], replace(options, seed=seed)):
-        token, probabilities = int(drawn), logits[0].softmax(-1)
-        ids.append(token)
-        chosen = Candidate(token, model.tokenizer.label(token), float(probabilities[token]))
-        yield Drawn(chosen, likeliest(model, probabilities))
-        yield Progress("Sampling", len(ids), options.max_tokens)
-        if ended := token in model.end_ids:
-            break
-    return Sample(
-        text=model.tokenizer.decode(ids[:-1] if ended else ids),
-        ids=ids,
-        tokens_per_second=len(ids) / (time.perf_counter() - started),
-        seed=seed,
-        window_slid=len(prompt_ids) + len(ids) - 1 > model.network.config.context,
-        ended=ended,
-    )

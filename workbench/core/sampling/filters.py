@@ -1,33 +1,60 @@
 """From logits to a drawn token."""
 
+import math
+from collections.abc import Callable
+
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from workbench.core.sampling.options import SampleOptions
 
 _GREEDY_BELOW = 1e-5
-_NUCLEUS_FIRST_LOOK = 512
+
+
+def penalized(scores: Tensor, history: np.ndarray, penalty: float) -> Tensor:
+    """Scores [B, V] with those of the ids in history [B, T] pushed down. -1 pads the history."""
+    if penalty == 1:
+        return scores
+    ids = torch.as_tensor(np.where(history < 0, history[:, -1:], history), device=scores.device)
+    seen = scores.gather(1, ids)
+    return scores.scatter(1, ids, torch.where(seen < 0, seen * penalty, seen / penalty))
 
 
 def filtered(logits: Tensor, options: SampleOptions) -> Tensor:
-    """Weights [B, V] in proportion to the chance of being drawn: temperature, then top-k, then top-p."""
+    """Weights [B, V] in proportion to the chance of being drawn: temperature, top-k, top-p, then min-p."""
     if options.temperature < _GREEDY_BELOW:
         return torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1.0)
-    weights = (logits / options.temperature).softmax(-1)
+    weights = (logits if options.temperature == 1 else logits / options.temperature).softmax(-1)
     if 0 < options.top_k < logits.shape[-1]:
         weights = weights * (logits >= logits.topk(options.top_k).values[:, -1:])
     if options.top_p < 1:
-        wanted = options.top_p * weights.sum(-1, keepdim=True)
-        top, ids = weights.topk(min(_NUCLEUS_FIRST_LOOK, weights.shape[-1]))
-        if (top.sum(-1, keepdim=True) < wanted).any():  # only then sort the whole vocabulary
-            top, ids = weights.sort(descending=True)
-        top[:, 1:] *= top.cumsum(-1)[:, :-1] < wanted
-        weights = torch.zeros_like(weights).scatter_(-1, ids, top)
+        # NumPy sorts a vocabulary ten times as fast as torch does on a CPU.
+        rising = torch.from_numpy(np.sort(weights.numpy())) if weights.is_cpu else weights.sort().values
+        below = rising.cumsum(-1)
+        dropped = torch.searchsorted(below, (1 - options.top_p) * below[:, -1:], right=True)
+        weights = weights * (weights >= rising.gather(1, dropped.clamp(max=logits.shape[-1] - 1)))
+    if options.min_p:
+        weights = weights * (weights >= options.min_p * weights.amax(-1, keepdim=True))
     return weights
 
 
-def draw(weights: Tensor, generator: torch.Generator) -> Tensor:
-    """One id a row, from a single uniform number made on the CPU: a seed means the same on every device."""
-    cumulative = weights.cumsum(-1)
-    uniform = 1 - torch.rand(len(weights), 1, generator=generator).to(weights.device)  # in (0, 1]
-    return torch.searchsorted(cumulative, uniform * cumulative[:, -1:])[:, 0]
+def noise_source(seed: int, rows: int, vocabulary: int) -> Callable[[int], Tensor]:
+    """The noise [rows, 2, side] for each step. It is made on the CPU, so a seed means the same on every device."""
+    shape = rows, 2, math.isqrt(vocabulary - 1) + 1
+    return lambda step: torch.from_numpy(
+        np.random.default_rng([seed, step]).standard_exponential(shape) + 1e-30
+    ).float()
+
+
+def draw(weights: Tensor, noise: Tensor) -> Tensor:
+    """One id a row, by a race among groups of ids and then one within the winner.
+
+    With the same noise, two models that nearly agree nearly always draw the same id. That lets a draft
+    guess the exact model's draws, and keeps two compared models on one text until they really differ.
+    """
+    side, noise = noise.shape[-1], noise.to(weights.device)
+    groups = functional.pad(weights, (0, side * side - weights.shape[-1])).view(-1, side, side)
+    group = (groups.sum(-1) / noise[:, 0]).argmax(-1)
+    return group * side + (groups[torch.arange(len(groups)), group] / noise[:, 1]).argmax(-1)

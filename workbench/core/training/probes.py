@@ -10,12 +10,12 @@ from workbench.core.evaluation.recall import check_answers
 from workbench.core.events import Job, Notice, relabel
 from workbench.core.inspection.head_scores import head_scores
 from workbench.core.model.model import Model
-from workbench.core.sampling.decoding import sample
 from workbench.core.sampling.options import SampleOptions
+from workbench.core.sampling.sampler import sample
 from workbench.core.text.token_store import Stored
 from workbench.core.training.recipe import Controls, Metrics
 
-_SAMPLING = SampleOptions(max_tokens=32, temperature=0.8, seed=0)
+_SAMPLING = SampleOptions(max_tokens=32, temperature=0.8, seed=0, engine="torch")
 _COPY_BYTES, _SEARCHED_TOKENS = 24, 2_000_000
 
 
@@ -38,7 +38,7 @@ def probe(model: Model, metrics: Metrics, controls: Controls, corpus: Stored) ->
             metrics = replace(metrics, induction=float(scores["induction"].max()))
         samples = {}
         for prompt in controls.prompts:
-            ids = (yield from relabel(sample(model, prompt, _SAMPLING), None)).ids
+            ids = (yield from relabel(sample(model, prompt, _SAMPLING, details=False), None)).ids
             samples[prompt] = mark_copies(model, ids, corpus)
         metrics, pins = replace(metrics, samples=samples or None), controls.pins
         answers = yield from relabel(check_answers(model, pins), None)

@@ -12,7 +12,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication, QShowEvent
 from PySide6.QtWidgets import QLineEdit, QPushButton, QStackedWidget, QWidget
 
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError, explain
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, ErrorBanner, button, card, column, hint, label, row
 
@@ -46,8 +46,8 @@ class Panel(QWidget):
         def run() -> None:
             try:
                 action()
-            except WorkbenchError as error:
-                self.fail(str(error))
+            except (WorkbenchError, OSError) as error:
+                self.fail(explain(error) or "")
 
         return run
 

@@ -1,12 +1,13 @@
 """A form made from a settings dataclass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QComboBox, QFormLayout, QLineEdit, QWidget
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QComboBox, QFormLayout, QLineEdit, QSlider, QWidget
 
-from workbench.core.settings import described, parsed
+from workbench.core.settings import Setting, described, parsed
 from workbench.ui.theme import SMALL
 from workbench.ui.widgets.basics import button, choice, column, holder
 
@@ -17,7 +18,12 @@ _AUTO = "auto"
 class Form(QWidget, Generic[T]):
     """The `shown` settings stand open, and the rest are folded. An empty box means the default."""
 
-    def __init__(self, owner: type[T], shown: Sequence[str] = (), rest: str = "More settings") -> None:
+    changed = Signal()
+
+    def __init__(
+        self, owner: type[T], shown: Sequence[str] = (), rest: str = "More settings", dials: Mapping[str, float] = {}
+    ) -> None:
+        """`dials` gives some of the shown settings a slider, up to the value given."""
         super().__init__()
         self._owner = owner
         self.boxes: dict[str, QLineEdit] = {}
@@ -29,6 +35,8 @@ class Form(QWidget, Generic[T]):
             if about.choices:
                 self.choices[name] = choice(about.help, *[_AUTO] * (default is None), *about.choices)
                 self.choices[name].setMinimumContentsLength(4)
+                self.choices[name].setCurrentText(default or _AUTO)
+                self.choices[name].currentIndexChanged.connect(self.changed)
                 (main if name in shown else folded).addRow(about.label, self.choices[name])
                 continue
             box = self.boxes[name] = QLineEdit("" if default is None else f"{default:g}")
@@ -36,6 +44,9 @@ class Form(QWidget, Generic[T]):
             box.setToolTip(about.help)
             box.setAlignment(Qt.AlignmentFlag.AlignRight)
             (main if name in shown else folded).addRow(about.label, box)
+            box.textChanged.connect(self.changed)
+            if name in dials:
+                main.addRow(_dial(box, about, dials[name], default))
         for layout in (main, folded):
             layout.setContentsMargins(0, 0, 0, 0)
             layout.setVerticalSpacing(SMALL)
@@ -61,3 +72,21 @@ class Form(QWidget, Generic[T]):
             box.setText("" if value is None else str(value))
         for name, listed in self.choices.items():
             listed.setCurrentText(getattr(settings, name) or _AUTO)
+
+
+def _dial(box: QLineEdit, about: Setting, top: float, default: float) -> QSlider:
+    per_unit = 1 if isinstance(default, int) else 100
+    dial = QSlider(Qt.Orientation.Horizontal)
+    dial.setRange(round(about.low * per_unit), round(top * per_unit))
+    dial.setToolTip(about.help)
+
+    def follow() -> None:
+        dial.blockSignals(True)
+        with suppress(ValueError, OverflowError):
+            dial.setValue(round(min(top, float(box.text() or default)) * per_unit))
+        dial.blockSignals(False)
+
+    follow()
+    box.textChanged.connect(follow)
+    dial.valueChanged.connect(lambda value: box.setText(f"{value / per_unit:g}"))
+    return dial

@@ -29,7 +29,7 @@ class MethodsPage(QWidget):
         self.rivals: list[Rival] = []
         self._model: Model | None = None
         self.start = button("Compare", "Try every method on this fact.", panel.guarded(self._start))
-        self.table = Table({name: 0 if place else 130 for place, name in enumerate(RIVAL_COLUMNS)})
+        self.table = Table(dict.fromkeys(RIVAL_COLUMNS, 0) | {"Method": 124, "Yours": 52, "Neighbours": 84})
         self.probes, self.copy = (
             Table({"Group": 84, "Probe": 0, "After": 72, "P(new)": 56, "Result": 116}),
             CopyCommand(),

@@ -1,108 +1,120 @@
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QLineEdit
 
 from workbench import core
-from workbench.core.sampling.options import Drawn, Sample, SampleOptions
-from workbench.ui.panels.base import CopyCommand, ModelPanel
+from workbench.core.errors import WorkbenchError
+from workbench.core.sampling.options import Distribution, EngineInUse, SampleOptions
+from workbench.ui.panels.base import ModelPanel
+from workbench.ui.panels.sample.chat import ChatPage
+from workbench.ui.panels.sample.compare import ComparePage
+from workbench.ui.panels.sample.text import TextPage
 from workbench.ui.state import State
 from workbench.ui.widgets.bars import Bars
-from workbench.ui.widgets.basics import (
-    STRETCH,
-    button,
-    card,
-    heading,
-    hint,
-    label,
-    percent,
-    row,
-    settings_card,
-)
+from workbench.ui.widgets.basics import STRETCH, button, card, hint, label, percent, row, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.form import Form
-from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
 
+_DIALS = {"temperature": 2.0, "top_k": 100, "top_p": 1.0, "min_p": 1.0, "repetition_penalty": 2.0}
+
 
 class SamplePanel(ModelPanel):
     title = "Sample"
-    purpose = "Let a model continue the prompt, and see how likely each of its choices was."
+    purpose = "Let a model continue the prompt, see how likely each choice was, and steer it."
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self.result: Sample | None = None
-        self._drawn: list[Drawn] = []
-        self._prompt = ""
-        self.form = Form(SampleOptions, ["max_tokens", "temperature", "top_k", "top_p", "seed"])
-        self.start = button("Sample", "Continue the prompt, or stop.", self.guarded(self._toggle), "primary")
-        self.origin = hint("Press Sample to continue the prompt.")
-        self.tokens, self.bars, self.copy = TokenStrip(break_lines=True), Bars(), CopyCommand()
-        self.note = hint()
-        self._copy_text = button("Copy text", "Copy the prompt and its continuation.", self._to_clipboard, "quiet")
-        self._copy_text.setEnabled(False)
-        self._bars_caption = label("Likeliest tokens", "heading", wrap=True)
-        output = card(
-            row(heading("Continuation"), STRETCH, self._copy_text, self.copy),
-            self.origin,
-            (self.tokens, 1),
-            self.note,
-        )
-        detail = card(self._bars_caption, hint("The model's own probabilities, before any filter."), (self.bars, 1))
-        self.set_body(Columns((settings_card(self.start, self.form, STRETCH), 19), (output, 58), (detail, 23)))
-        self.tokens.chosen.connect(self._explain)
+        self.shown: Distribution | None = None
+        self.form = Form(SampleOptions, ["max_tokens", *_DIALS, "seed"], dials=_DIALS)
+        self.stop = QLineEdit(placeholderText="Stop at, such as .|\\n")
+        self.stop.setToolTip("The text ends before any of these. Separate them with |, and write \\n for a line break.")
+        self.start = button("Sample", "Start, or stop.", self.guarded(self._toggle), "primary")
+        self.text, self.compare, self.chat = TextPage(self), ComparePage(self), ChatPage(self)
+        self.step = button("Step", "Draw one more token.", self.guarded(self.text.step))
+        self.pages = tabs(Text=self.text, Compare=self.compare, Chat=self.chat)
+        self.bars, self._caption, self._kept = Bars(full=None), label("Next token", "heading", wrap=True), hint()
+        self.bars.setToolTip("Click a token to go on with it. Grey ones are cut off by the filters.")
+        links = [
+            button(title, f"Open the chosen token in {title}.", lambda title=title: self.text.open_in(title), "quiet")  # type: ignore[misc]
+            for title in ("Attention", "Memory")
+        ]
+        detail = card(self._caption, self._kept, (self.bars, 1), row(*links))
+        settings = settings_card(row((self.start, 2), (self.step, 1)), self.form, self.stop, STRETCH)
+        self.set_body(Columns((settings, 20), (card((self.pages, 1)), 57), (detail, 23)))
+        self.bars.chosen.connect(lambda place: self.guarded(lambda: self._take(place))())
+        self.form.changed.connect(self.look_ahead)
+        state.prompt_changed.connect(self.invalidate)
         state.bridge.tasks_changed.connect(self._label_button)
 
+    def options(self) -> SampleOptions:
+        stops = self.stop.text().replace("\\n", "\n").split("|")
+        return replace(self.form.value(), stop=tuple(stops))
+
+    def refresh(self, model: Model) -> None:
+        self.compare.follow()
+        self.chat.follow(model)
+        self.look_ahead()
+        self.reveal()
+
+    def look_ahead(self) -> None:
+        """The bars show the current model at the chosen token, or after the prompt."""
+        model, (where, ids) = self.state.model, self.text.place()
+        try:
+            options = self.options()
+        except WorkbenchError as error:  # half typed, perhaps
+            self._kept.setText(str(error))
+            return
+        if model:
+            self._caption.setText(where)
+            self.state.bridge.submit(
+                "Sample bars", lambda: core.distribution(model, ids, options), self._show, self._blank
+            )
+
+    def _blank(self, message: str) -> None:
+        self.shown = None
+        self.bars.set_values([])
+        self._kept.setText(message)
+
+    def _show(self, found: Distribution) -> None:
+        self.shown, pairs = found, list(zip(found.candidates, found.chances, strict=True))
+        greyed = {place for place, chance in enumerate(found.chances) if not chance}
+        self.bars.set_values(
+            [(each.label, chance or each.probability) for each, chance in pairs], self.text.chosen_label, greyed
+        )
+        self._kept.setText(
+            f"The chance of being drawn. The filters keep {found.kept:,} token{'s' * (found.kept > 1)}, with "
+            f"{percent(found.kept_probability)} of the model's probability."
+        )
+
+    def _take(self, place: int) -> None:
+        if self.shown:
+            self.pages.setCurrentWidget(self.text)
+            self.text.branch(self.shown.candidates[place])
+
     def _label_button(self) -> None:
-        self.start.setText("Stop" if "sample" in self.state.bridge.tasks else "Sample")
+        busy = "sample" in self.state.bridge.tasks
+        self.start.setText("Stop" if busy else "Sample")
+        self.step.setEnabled(not busy)
 
     def _toggle(self) -> None:
         if "sample" in self.state.bridge.tasks:
             self.state.bridge.stop("sample")
-            return
-        model, prompt, options = self.state.model, self.state.prompt, self.form.value()
-        assert model
-        self.result, self._drawn, self._prompt = None, [], prompt
-        self.tokens.set_chips([])
-        self.bars.set_values([])
-        self.note.clear()
-        self._copy_text.setEnabled(False)
-        self.copy.withdraw("There is no result yet.")
-        # A sample is a record of one draw, so it stays when the model or prompt moves on, and says whose it is.
-        self.origin.setText(f"By {model.title}, after “{'…' * (len(prompt) > 200)}{prompt[-200:]}”")
-        self.submit(
-            "sample",
-            lambda: core.sample(model, prompt, options),
-            lambda result: self._finish(result, model, options),
-            on_event=self._add,
-        )
+        else:
+            (self.text, self.compare, self.chat)[self.pages.currentIndex()].start()
 
-    def _add(self, drawn: Drawn) -> None:
-        self._drawn.append(drawn)
-        token = drawn.token
-        self.tokens.extend([Chip(token.label, f"{token.label}  {percent(token.probability)}", token.probability)])
-        if len(self._drawn) == 1:
-            self._explain(0)
+    def watching(self, on_event: Callable[[object], None]) -> Callable[[object], None]:
+        """The handler, with the engine named in the status bar."""
 
-    def _explain(self, place: int) -> None:
-        token, likeliest = self._drawn[place].token, self._drawn[place].likeliest
-        self._bars_caption.setText(f"Likeliest at token {place + 1}")
-        self.bars.set_candidates(likeliest if token in likeliest else (*likeliest, token), token.label)
+        def handle(event: object) -> None:
+            if isinstance(event, EngineInUse):
+                self.state.engine = event.label
+            on_event(event)
 
-    def _finish(self, result: Sample, model: Model, options: SampleOptions) -> None:
-        self.result = result
-        slid = f" The text outgrew the context of {model.network.config.context} tokens, so the window slid."
-        self.note.setText(
-            f"{len(result.ids):,} tokens at {result.tokens_per_second:,.0f} a second, seed {result.seed}. "
-            f"Stronger colour means more likely; click a token for its rivals.{slid * result.window_slid}"
-        )
-        self._copy_text.setEnabled(True)
-        self.copy.offer_on(model, "sample", self._prompt, **asdict(replace(options, seed=result.seed)))
-
-    def _to_clipboard(self) -> None:
-        if self.result:
-            QGuiApplication.clipboard().setText(self._prompt + self.result.text)
+        return handle

@@ -1,0 +1,49 @@
+import numpy as np
+from PySide6.QtCore import Qt
+
+from workbench import editing
+
+
+def test_locate_rewrite_switch_off_patch_and_score(app, fact_run, tmp_path):
+    app.open_model(fact_run.folder)
+    panel = app.panel("Edit")
+    app.click_row(panel.facts.table, 0)
+    fact = app.state.fact
+    app.click(panel.trace)
+    app.settle()
+    expected = editing.trace(app.state.model, fact.prompt, fact.subject)
+    np.testing.assert_allclose(panel.locate.map.values, expected.maps["residual"], atol=1e-6)
+    panel.locate.map.cell_chosen.emit(1, 0)
+    assert panel.options().layer == 0
+
+    app.click(panel.rewrite)
+    app.settle()
+    assert app.next_token == f"·{fact.new_answer}"
+    assert panel.report.probes.rows[1][-1] == "✓ follows"
+    assert panel.locate.result is None
+    panel.side.setCurrentWidget(panel.history)
+    panel.history.save_to(str(tmp_path / "patch"))
+    for step, answer in (
+        (lambda: panel.history.list.item(0).setCheckState(Qt.CheckState.Unchecked), fact.answer),
+        (lambda: panel.history.list.item(0).setCheckState(Qt.CheckState.Checked), fact.new_answer),
+        (lambda: app.click(panel.history.undo), fact.answer),
+        (lambda: app.click(panel.history.redo), fact.new_answer),
+        (lambda: app.click(panel.history.undo), fact.answer),
+        (lambda: panel.history.load_from(str(tmp_path / "patch")), fact.new_answer),
+        (lambda: app.click(panel.history.undo), fact.answer),
+    ):
+        step()
+        app.settle()
+        assert app.next_token == f"·{answer}"
+
+    page = panel.fact_file
+    panel.pages.setCurrentWidget(page)
+    app.type(page.extent.boxes["limit"], "2")
+    for action in (page.score, page.keep):
+        app.click(action)
+        app.settle()
+    assert [(each.variant, each.after["efficacy"].value) for each in page.rows] == [
+        ("rank-one (default)", 100),
+        ("memit", 100),
+    ]
+    assert app.state.model.edits[0].label == "2 facts from facts.json"

@@ -1,0 +1,142 @@
+"""Which engine reads for a model, and getting it ready."""
+
+from typing import Any
+
+from torch import Tensor
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.events import Job, Notice, Progress
+from workbench.core.hub import in_background
+from workbench.core.model.devices import free_bytes
+from workbench.core.model.model import Model
+from workbench.core.model.tensor_files import read_tensors, write_tensors
+from workbench.core.sampling.decoding import Readers
+from workbench.core.sampling.onnx_graph import graph_path, graph_weights
+from workbench.core.sampling.options import SampleOptions
+from workbench.core.sampling.preparing import int8_path, start_child, wait_for_graph
+from workbench.core.sampling.quantizing import TRIAL_TEXT, quantize
+from workbench.core.sampling.readers import CapturedReader, Reader, TorchReader
+
+_WORTH_LOADING = 100  # tokens asked of one set of weights
+_WORTH_A_DRAFT = 30_000_000  # parameters: from here on, reading the weights is most of a step
+_MEMORY_COPIES = 3
+
+
+def _weights(model: Model) -> dict[str, Tensor]:
+    return graph_weights(model.network, {name: each.float() for name, each in model.network.state_dict().items()})
+
+
+def _session(model: Model, kind: str) -> Job[Any]:
+    """`kind` is onnx, onnx-cuda or int8. One session serves every edited version of a model."""
+    if (key := f"session-{kind}") in model.derived:
+        return model.derived[key]
+    from workbench.core.sampling import onnx_engine
+
+    path, weights = (yield from wait_for_graph(model.network.config)), _weights(model)
+    if kind == "int8":
+        stored = None if model.in_training else int8_path(model)
+        parts = read_tensors(stored) if stored and stored.is_file() else (yield from quantize(model))
+        if stored and not stored.is_file():
+            write_tensors(stored, parts)
+        weights |= parts
+        model.derived[TRIAL_TEXT] = parts[TRIAL_TEXT].clone()
+    provider = onnx_engine.CUDA if kind == "onnx-cuda" else onnx_engine.CPU
+    model.derived[key] = yield from in_background(
+        "Loading ONNX Runtime", lambda _: onnx_engine.load_session(path, weights, provider)
+    )
+    return model.derived[key]
+
+
+def _onnx_reader(model: Model, kind: str, label: str) -> Job[Reader]:
+    from workbench.core.sampling.onnx_engine import OnnxReader, steering
+
+    return OnnxReader((yield from _session(model, kind)), model.network.config, steering(model), label)
+
+
+def int8_distance(model: Model) -> Job[tuple[float, float]]:
+    """The mean KL of the int8 model from the exact one, and how often their top tokens agree."""
+    if "int8-distance" not in model.derived:
+        reader = yield from _onnx_reader(model.base, "int8", "")
+        yield Progress("Measuring the int8 model")
+        text = model.derived[TRIAL_TEXT]
+        rough, exact = reader.logits(text.numpy(), text.shape[1]), model.base.packed.logits(text).cpu()
+        rough, exact = rough.log_softmax(-1), exact.log_softmax(-1)
+        agreement = (rough.argmax(-1) == exact.argmax(-1)).float().mean()
+        model.derived["int8-distance"] = float((exact.exp() * (exact - rough)).sum(-1).mean()), float(agreement)
+    distance: tuple[float, float] = model.derived["int8-distance"]
+    return distance
+
+
+class Engines:
+    """Starts on torch unless something faster is loaded or asked for. `improve` moves on when it can."""
+
+    def __init__(self, model: Model, options: SampleOptions, capacity: int) -> None:
+        self._model, self._choice, network = model, options.engine, model.network
+        self._single = options.samples * options.beams == 1
+        captured = network.device.type == "cuda" and self._choice == "auto" and self._single
+        reader = CapturedReader if captured and CapturedReader.can_express(model) else TorchReader
+        self.readers = Readers(reader(model if self._single else model.packed, capacity))
+        self._wanted: list[str] = []
+        asked = model.derived["tokens-asked"] = model.derived.get("tokens-asked", 0) + options.max_tokens
+        if self._choice not in ("auto", "torch"):
+            self._wanted = ["onnx", "draft"] if self._choice == "draft" else [self._choice]
+        elif self._choice == "auto" and (
+            "session-onnx" in model.derived or (asked >= _WORTH_LOADING and self._suits())
+        ):
+            self._wanted = ["onnx", *["draft"] * (network.config.parameters >= _WORTH_A_DRAFT)]
+        if not self._single and "draft" in self._wanted:
+            self._wanted.remove("draft")  # a batch already shares each reading of the weights
+
+    def _suits(self) -> bool:
+        model, table = self._model, self._model.network.token_table
+        fits = _MEMORY_COPIES * 4 * model.network.config.parameters < free_bytes(table.device)
+        return table.is_cpu and table.element_size() == 4 and fits and not model.in_training
+
+    @property
+    def label(self) -> str:
+        return self.readers.main.label + " with an int8 draft" * bool(self.readers.draft)
+
+    def _is_ready(self, kind: str, may_load: bool) -> bool:
+        model = self._model
+        if self._choice != "auto" or f"session-{'int8' if kind == 'draft' else kind}" in model.derived:
+            return True
+        if not may_load or model.derived.get("engine-failed"):
+            return False
+        if (int8_path(model) if kind == "draft" else graph_path(model.network.config, True)).is_file():
+            return True
+        if (child := f"child-{self._wanted[-1]}") not in model.derived:
+            source = model.source if self._wanted[-1] == "draft" else ""
+            model.derived[child] = start_child(model.network.config, source=source, idle=True)
+        model.derived[child].poll()
+        return False
+
+    def improve(self, may_load: bool) -> Job[bool]:
+        """Whether the readers changed. Without `may_load`, auto takes only what is in memory."""
+        model, before = self._model, len(self._wanted)
+        if self._wanted and any(each.held for each in model.interventions):
+            self._wanted = []
+            if self._choice != "auto":
+                yield Notice("Only torch can pin a neuron or head, so it serves this sample.")
+            return False
+        while self._wanted and self._is_ready(self._wanted[0], may_load):
+            try:
+                yield from self._take(self._wanted.pop(0))
+            except Exception as error:  # ONNX Runtime's errors have no common base
+                if self._choice == "auto":
+                    self._wanted, model.derived["engine-failed"] = [], True
+                    yield Notice(f"A faster engine did not load, so {self.label} goes on: {error}")
+                elif type(error).__module__.startswith("onnxruntime") or self._choice == "onnx-cuda":
+                    raise WorkbenchError(f"The engine {self._choice} does not load here: {error}") from error
+                else:
+                    raise
+        return len(self._wanted) < before
+
+    def _take(self, kind: str) -> Job[None]:
+        if kind == "draft":
+            self.readers.draft = yield from _onnx_reader(self._model, "int8", "")
+            return
+        label = "ONNX Runtime" + " on CUDA" * (kind == "onnx-cuda")
+        if kind == "int8":
+            distance, agreement = yield from int8_distance(self._model)
+            label = f"int8 (mean KL {distance:.1g} from exact, same top token {agreement:.0%})"
+        self.readers.main = yield from _onnx_reader(self._model, kind, label)

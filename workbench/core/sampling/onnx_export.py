@@ -1,0 +1,47 @@
+"""A folder that plain onnxruntime runs."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.events import Job, Progress
+from workbench.core.hub import in_background
+from workbench.core.model.model import Model
+from workbench.core.model.transformer import Transformer
+from workbench.core.sampling.onnx_engine import OnnxReader, attach, start_session
+from workbench.core.sampling.onnx_graph import graph_weights
+from workbench.core.sampling.preparing import wait_for_graph
+from workbench.core.storage import atomic_folder, require_unused
+
+GRAPH, WEIGHTS = "model.onnx", "model.onnx.data"
+_CHECK_TOKENS, _WORST_KL = 8, 1e-4
+
+
+def export_onnx(model: Model, folder: str | Path) -> Job[Path]:
+    """In fp32, with the edits folded in. The folder appears only once the written files agree with torch."""
+    folder, config = Path(folder), model.network.config
+    require_unused(folder)
+    graph = onnx.load((yield from wait_for_graph(config, steerable=False)))
+    yield Progress(f"Exporting {model.name}")
+    weights = {name: tensor.float() for name, tensor in model.merged_weights().items()}
+    with atomic_folder(folder) as scratch:
+        with (scratch / WEIGHTS).open("wb") as file:
+            for array in attach(graph, graph_weights(model.network, weights), WEIGHTS).values():
+                file.write(array.data)
+        (scratch / GRAPH).write_bytes(graph.SerializeToString())
+        model.tokenizer.save(scratch)
+        session = yield from in_background("Checking the export", lambda _: start_session(scratch / GRAPH, {}))
+        reader = OnnxReader(session, config, {}, "")
+        ids = np.random.default_rng(0).integers(
+            model.tokenizer.vocab_size, size=(2, min(_CHECK_TOKENS, config.context))
+        )
+        reader.logits(ids[:, : max(1, ids.shape[1] - 1)])  # the last token then goes through the cache
+        found = reader.logits(ids).log_softmax(-1)
+        del reader, session  # Windows cannot move files that are open
+        expected = Transformer.with_weights(config, weights)(model.tensor(ids).cpu())[:, -1:].log_softmax(-1)
+        distance = float((expected.exp() * (expected - found)).sum(-1).max())
+        if not distance < _WORST_KL:
+            raise WorkbenchError(f"The exported model differs from torch (KL {distance:.1g}), so it was not kept.")
+    return folder.resolve()

@@ -1,0 +1,113 @@
+"""Sampling as users ask for it: on the best engine, with stop strings, batches, beams and a vote."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.events import Job, Progress
+from workbench.core.model.model import Model
+from workbench.core.sampling.beams import beam_search
+from workbench.core.sampling.decoding import beside, capacity_for, decode, likeliest
+from workbench.core.sampling.engines import Engines
+from workbench.core.sampling.options import Candidate, Drawn, EngineInUse, Sample, SampleOptions, tally
+from workbench.core.settings import MAX_SEED
+
+_LOOK_EVERY = 16  # tokens between two looks for a better engine
+_MOST_BYTES = 4  # of one character, each of which may be a token
+
+
+def prompt_ids(model: Model, prompt: str | Sequence[int]) -> list[int]:
+    if isinstance(prompt, str):
+        return model.encode(prompt)
+    if not all(0 <= token < model.tokenizer.vocab_size for token in prompt):
+        raise WorkbenchError(f"The prompt has an id that {model.name} does not know.")
+    return list(prompt) or model.encode("")
+
+
+def drawn_from(model: Model, logits: Tensor, token: int, row: int = 0) -> Drawn:
+    logs = logits.log_softmax(-1)
+    probabilities = logs.exp()
+    chosen = Candidate(token, model.tokenizer.label(token), float(probabilities[token]))
+    return Drawn(chosen, likeliest(model, probabilities), -float(probabilities @ logs) * 1.442695, row)
+
+
+def sample(model: Model, prompt: str | Sequence[int], options: SampleOptions, details: bool = True) -> Job[Sample]:
+    """Continue a text or ids. Yields EngineInUse, and with `details` a Drawn for each token of each sample."""
+    options = replace(options, seed=secrets.randbelow(MAX_SEED) if options.seed is None else options.seed)
+    start, searching = prompt_ids(model, prompt), options.beams > 1
+    engines = Engines(model, options, capacity_for(model, [start], options))
+    yield from engines.improve(may_load=searching)
+    yield EngineInUse(engines.label)
+    if searching:
+        began = perf_counter()
+        rows = yield from beam_search(model, start, options, engines.readers.main)
+        count, seconds = len(rows[0]), perf_counter() - began
+        for row, ids in enumerate(rows if details else ()):
+            yield from _replay(model, start, ids, row)
+    else:
+        rows, seconds = yield from _draw_rows(model, start, options, engines, details)
+        count = sum(map(len, rows))
+    texts = [_text(model, ids, options.stop) for ids in rows]
+    return Sample(
+        text=texts[0],
+        ids=rows[0],
+        tokens_per_second=count / seconds,
+        seed=options.seed or 0,
+        window_slid=len(start) + max(map(len, rows)) - 1 > model.network.config.context,
+        ended=any(token in model.end_ids for token in rows[0][-1:]),
+        engine=engines.label,
+        texts=texts,
+        votes=tally(texts, options.vote) if options.samples > 1 else [],
+    )
+
+
+def _draw_rows(
+    model: Model, start: list[int], options: SampleOptions, engines: Engines, details: bool
+) -> Job[tuple[list[list[int]], float]]:
+    rows: list[list[int]] = [[] for _ in range(options.samples)]
+    going, began = list(range(len(rows))), perf_counter()
+    tail = 1 + _MOST_BYTES * max(map(len, options.stop), default=0)
+    for step, (drawn, logits) in enumerate(decode(model, [start] * len(rows), options, engines.readers)):
+        tokens = drawn.tolist()
+        with beside(engines.readers.main):
+            events = [drawn_from(model, logits[row], tokens[row], row) for row in going if details]
+        for row in list(going):
+            rows[row].append(tokens[row])
+            recent = model.tokenizer.decode(rows[row][-tail:]) if options.stop else ""
+            if tokens[row] in model.end_ids or any(each in recent for each in options.stop):
+                going.remove(row)
+        yield from events
+        yield Progress("Sampling", step + 1, options.max_tokens)
+        if not going:
+            break
+        if step % _LOOK_EVERY == 0 and step + 1 < options.max_tokens:
+            paused = perf_counter()
+            if (yield from engines.improve(may_load=True)):
+                yield EngineInUse(engines.label)
+            began += perf_counter() - paused
+    return rows, perf_counter() - began
+
+
+def _text(model: Model, ids: list[int], stops: Sequence[str]) -> str:
+    text = model.tokenizer.decode(ids[:-1] if ids and ids[-1] in model.end_ids else ids)
+    return text[: min((text.index(each) for each in stops if each in text), default=len(text))]
+
+
+def logits_along(model: Model, start: list[int], ids: list[int]) -> Job[Tensor]:
+    """[len(ids), V]: the logits before each id. Long texts are read in windows that overlap by half."""
+    context, whole, parts = model.network.config.context, start + ids, []
+    for first in range(len(start), len(whole), stride := max(1, context // 2)):
+        yield Progress("Scoring the text", first - len(start), len(ids))
+        end = min(first + stride, len(whole))
+        parts.append(model.packed.logits([whole[: end - 1][-context:]], logits_at=slice(first - end, None))[0])
+    return torch.cat(parts) if parts else torch.zeros(0, model.network.config.vocab_size)
+
+
+def _replay(model: Model, start: list[int], ids: list[int], row: int) -> Job[None]:
+    for token, logits in zip(ids, (yield from logits_along(model, start, ids)), strict=True):
+        yield drawn_from(model, logits, token, row)

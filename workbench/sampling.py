@@ -1,0 +1,12 @@
+"""The Python API around sampling. Text is drawn by `workbench.sample` and `workbench.chat`."""
+
+from workbench import core
+from workbench.core.events import blocking
+from workbench.core.sampling.options import SampleOptions
+from workbench.core.sampling.tree import SampleTree
+
+__all__ = ["SampleOptions", "SampleTree"]
+
+distribution = core.distribution
+compare = blocking(core.compare_samples)
+chat_ids = core.chat_ids

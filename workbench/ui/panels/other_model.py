@@ -1,0 +1,64 @@
+"""Choosing a model to set beside the current one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QComboBox
+
+from workbench import core
+from workbench.core.errors import WorkbenchError
+from workbench.core.training.history import read_history
+from workbench.ui.state import State
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+
+Opener = Callable[[], "Model"]  # to be called on the worker
+
+
+def checkpoints_of(model: Model) -> dict[int, Opener]:
+    with suppress(WorkbenchError, OSError):  # its folder may have been moved
+        if folder := model.run_folder:
+            device = str(model.network.device)
+            return {n: lambda n=n: core.open_checkpoint(folder, n, device) for n in read_history(folder).checkpoints}  # type: ignore[misc]
+    return {}
+
+
+def _itself(model: Model) -> Model:
+    return model
+
+
+class OtherModel(QComboBox):
+    """The current model without its changes, the other open models, and its run's checkpoints."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(minimumContentsLength=10, placeholderText="Edit the model, or open another")
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setToolTip("The model to compare with.")
+        self._state = state
+        self._openers: dict[str, Opener] = {}
+        state.models_changed.connect(self.follow)
+
+    def follow(self) -> None:
+        model, chosen = self._state.model, self.currentText()
+        self._openers = {}
+        if model and (model.edits or model.interventions):
+            self._openers[f"{model.name}, unchanged"] = partial(_itself, model.base)
+        self._openers |= {each.title: partial(_itself, each) for each in self._state.models if each is not model}
+        if model and self.isVisible():
+            self._openers |= {f"{model.name} at step {step:,}": each for step, each in checkpoints_of(model).items()}
+        self.clear()
+        self.addItems(list(self._openers))
+        self.setCurrentIndex(max(0, self.findText(chosen)))
+
+    def showEvent(self, event: object) -> None:
+        self.follow()
+
+    def opener(self) -> Opener:
+        if self.currentText() not in self._openers:
+            raise WorkbenchError("There is nothing to compare with. Edit the model, or open another.")
+        return self._openers[self.currentText()]

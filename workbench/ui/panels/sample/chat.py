@@ -1,0 +1,89 @@
+"""A conversation with a model that has a chat template."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from PySide6.QtGui import QTextCharFormat, QTextCursor
+from PySide6.QtWidgets import QLineEdit, QTextEdit, QWidget
+
+from workbench import core
+from workbench.core.errors import WorkbenchError
+from workbench.core.sampling.options import Drawn, Sample
+from workbench.core.text.chat import chat_ids, template_of
+from workbench.ui.panels.sample.text import chip_of
+from workbench.ui.theme import theme
+from workbench.ui.widgets.basics import button, column, hint, row, tabs
+from workbench.ui.widgets.token_strip import Chip, TokenStrip
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+    from workbench.ui.panels.sample.panel import SamplePanel
+
+_NO_TEMPLATE = "This model has no chat template. Open one that has, such as SmolLM2-135M-Instruct, or tune one."
+
+
+class ChatPage(QWidget):
+    def __init__(self, panel: SamplePanel) -> None:
+        super().__init__()
+        self._panel = panel
+        self.messages: list[dict[str, str]] = []
+        self._reply: list[int] = []
+        self.system = QLineEdit(placeholderText="System message (the template's own)")
+        self.message = QLineEdit(placeholderText="Your message")
+        self.transcript, self.sent, self.note = QTextEdit(readOnly=True), TokenStrip(break_lines=True), hint()
+        self.send = button("Send", "Send your message.", panel.guarded(self.start))
+        clear = button("New chat", "Forget this conversation.", self._clear, "quiet")
+        views = tabs(Conversation=self.transcript, Exact_tokens=self.sent)
+        self.setLayout(column(row((self.system, 1), clear), (views, 1), self.note, row((self.message, 1), self.send)))
+        self.message.returnPressed.connect(self.send.click)
+
+    def follow(self, model: Model) -> None:
+        able = template_of(model.tokenizer) is not None
+        self.send.setEnabled(able)
+        self.note.setText("" if able else _NO_TEMPLATE)
+
+    def _clear(self) -> None:
+        self._panel.state.bridge.cancel("sample")
+        self.messages = []
+        self.sent.set_chips([])
+        self._write()
+
+    def start(self) -> None:
+        model, options = self._panel.state.model, self._panel.options()
+        assert model
+        if not self.message.text().strip():
+            raise WorkbenchError("Write a message first.")
+        asked = [*self.messages, {"role": "user", "content": self.message.text()}]
+        system = [{"role": "system", "content": self.system.text()}] * bool(self.system.text().strip())
+        ids = chat_ids(model.tokenizer, system + asked)
+        self.messages, self._reply = [*asked, {"role": "assistant", "content": ""}], []
+        self.message.clear()
+        self.sent.set_chips([Chip(model.tokenizer.label(token), f"id {token}", 0.0) for token in ids])
+        self._write()
+        watch = self._panel.watching(lambda event: self._add(event, model))
+        self._panel.submit("sample", lambda: core.sample(model, ids, options), self._finish, on_event=watch)
+
+    def _add(self, event: object, model: Model) -> None:
+        if isinstance(event, Drawn) and not event.row:
+            self._reply += [event.token.id] * (event.token.id not in model.end_ids)
+            self.messages[-1]["content"] = model.tokenizer.decode(self._reply)
+            self.sent.extend([chip_of(event)])
+            self._write()
+
+    def _finish(self, result: Sample) -> None:
+        self.messages[-1]["content"] = result.text
+        cut = "" if result.ended else " The answer was cut off: raise Tokens for longer ones."
+        slid = " The conversation outgrew the context, so its start was dropped." * result.window_slid
+        self.note.setText(f"{result.tokens_per_second:,.0f} tokens a second on {result.engine}.{cut}{slid}")
+        self._write()
+
+    def _write(self) -> None:
+        self.transcript.clear()
+        cursor, name = QTextCursor(self.transcript.document()), QTextCharFormat()
+        name.setFontWeight(600)
+        name.setForeground(theme.color("accent"))
+        for message in self.messages:
+            cursor.insertText(f"{message['role'].capitalize()}\n", name)
+            cursor.insertText(f"{message['content']}\n\n", QTextCharFormat())
+        self.transcript.setTextCursor(cursor)

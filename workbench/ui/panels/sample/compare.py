@@ -1,0 +1,70 @@
+"""Two models on one prompt and seed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QWidget
+
+from workbench import core
+from workbench.core.events import Job
+from workbench.core.sampling.options import Contrast
+from workbench.ui.panels.other_model import OtherModel
+from workbench.ui.widgets.basics import column, heading, hint, label, percent, row
+from workbench.ui.widgets.token_strip import Chip, TokenStrip
+
+if TYPE_CHECKING:
+    from workbench.ui.panels.sample.panel import SamplePanel
+
+_INVITATION = (
+    "Choose another model and press Sample. Both draw with the same noise, so they part only where they differ."
+)
+_MARKED = 3
+
+
+class ComparePage(QWidget):
+    def __init__(self, panel: SamplePanel) -> None:
+        super().__init__()
+        self._panel = panel
+        self.result: list[Contrast] = []
+        self.other, self.note = OtherModel(panel.state), hint(_INVITATION)
+        self._titles, self.texts = (
+            [heading(), heading()],
+            [TokenStrip(break_lines=True, captions=True) for _ in range(2)],
+        )
+        sides = [(column(title, (text, 1)), 1) for title, text in zip(self._titles, self.texts, strict=True)]
+        self.setLayout(column(row(label("Against"), (self.other, 1)), self.note, (row(*sides), 1)))
+
+    def follow(self) -> None:
+        self.other.follow()
+
+    def start(self) -> None:
+        model, prompt, options = self._panel.state.model, self._panel.state.prompt, self._panel.options()
+        assert model
+        open_other, titles = self.other.opener(), (model.title, self.other.currentText())
+
+        def work() -> Job[list[Contrast]]:
+            return core.compare_samples(model, open_other(), prompt, options)
+
+        self._panel.submit("sample", work, lambda result: self._show(result, titles))
+
+    def _show(self, result: list[Contrast], titles: tuple[str, str]) -> None:
+        self.result = result
+        for contrast, title, name, strip in zip(result, self._titles, titles, self.texts, strict=True):
+            title.setText(name)
+            most = sorted(contrast.disagreement)[-_MARKED:][:1]
+            chips = [
+                Chip(
+                    text,
+                    f"They differ by {percent(gap)}; the other favours {other}",
+                    -gap,
+                    other * (gap >= max(*most, 0.05)),
+                )
+                for text, gap, other in zip(contrast.labels, contrast.disagreement, contrast.other_says, strict=False)
+            ]
+            strip.set_chips(chips or [Chip(text) for text in contrast.labels])
+        marks = "Colour shows how far the two disagree; where most, the other's favourite is written below."
+        self.note.setText(
+            f"Seed {result[0].sample.seed}. "
+            + (marks if result[0].disagreement else "Their tokens differ, so nothing is marked.")
+        )
