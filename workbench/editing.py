@@ -3,9 +3,10 @@
 from workbench import core
 from workbench.core.editing.request import EditOptions
 from workbench.core.events import blocking
+from workbench.core.model.edits import Update
 from workbench.core.text.facts import read_fact_file
 
-__all__ = ["EditOptions", "read_fact_file"]
+__all__ = ["EditOptions", "Update", "read_fact_file"]
 
 trace = blocking(core.trace)
 trace_facts = blocking(core.trace_facts)

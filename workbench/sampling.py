@@ -7,6 +7,7 @@ from workbench.core.sampling.tree import SampleTree
 
 __all__ = ["SampleOptions", "SampleTree"]
 
+sample_job = core.sample  # for use inside another job
 distribution = core.distribution
 compare = blocking(core.compare_samples)
 chat_ids = core.chat_ids

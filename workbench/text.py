@@ -1,6 +1,6 @@
 """The Python API for tokenizers and corpora. None of it needs torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from workbench.core.events import drain
@@ -17,6 +17,7 @@ __all__ = [
     "Cleaning",
     "Corpus",
     "CorpusSource",
+    "blocks",
     "bpe_lesson",
     "browse",
     "cut",
@@ -37,6 +38,13 @@ def cut(tokenizer: Tokenizer, text: str, *, special: bool = False) -> Cut:
 def survey(corpus: Corpus | str | Path) -> Survey:
     """Each file's size and encoding or why it is skipped, and what cleaning drops."""
     return drain(_corpus.survey(Corpus.of(corpus)))
+
+
+def blocks(corpus: Corpus | str | Path) -> Iterator[tuple[str, str]]:
+    """The text that is kept, in blocks of at most a million characters, each after its file's name."""
+    found = survey(corpus)
+    found.check()
+    return found.named_blocks()
 
 
 def encode_corpus(corpus: Corpus | str | Path, tokenizer: Tokenizer, *, seed: int = 0) -> token_store.Split:

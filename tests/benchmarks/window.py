@@ -189,4 +189,4 @@ def streaming(_):
             app.click(panel.start)
             app.settle()
             speeds.append(panel.text.result.tokens_per_second)
-    yield f"{median(speeds):.1f} tokens a second against {theirs:.1f} on the command line: {median(speeds) / theirs:.0%}"
+    yield f"{median(speeds):.1f} tokens a second against {theirs:.1f} by command: {median(speeds) / theirs:.0%}"

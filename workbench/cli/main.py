@@ -7,20 +7,28 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import editing_commands, inspection_commands, model_commands, text_commands, training_commands
+from workbench.cli import (
+    editing_commands,
+    inspection_commands,
+    model_commands,
+    text_commands,
+    training_commands,
+    upkeep_commands,
+)
 from workbench.cli.options import Device, Dtype
 from workbench.cli.output import note
 from workbench.core.errors import explain
+from workbench.core.plugins import added, blame
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer()
 app.add_typer(training_commands.app)
 app.add_typer(model_commands.app)
 app.add_typer(inspection_commands.app)
 app.add_typer(editing_commands.app)
 app.add_typer(text_commands.app)
+app.add_typer(upkeep_commands.app)
 
 
-@app.callback(invoke_without_command=True)
 def root(context: typer.Context) -> None:
     """Tokenize, train, inspect, edit and sample language models. With no command, open the window."""
     if context.invoked_subcommand is None:
@@ -31,10 +39,21 @@ def root(context: typer.Context) -> None:
 def open_window(
     model: Annotated[str | None, typer.Argument()] = None, device: Device = "auto", dtype: Dtype = "auto"
 ) -> None:
-    """Open the window on a model."""
+    """Open the window on a model or a workspace file."""
     from workbench.ui.application import run
 
     raise typer.Exit(run(model, device, dtype))
+
+
+def _with_plugins() -> typer.Typer:
+    whole = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    whole.callback(invoke_without_command=True)(root)
+    for name, command in added("command").items():
+        extra = typer.Typer()
+        extra.command(name)(command)
+        whole.add_typer(extra)
+    whole.add_typer(app)  # last, so that a plugin cannot displace one of ours
+    return whole
 
 
 def main() -> None:
@@ -43,10 +62,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack what a model writes
     try:
-        status = app(prog_name="workbench", standalone_mode=False)
+        status = _with_plugins()(prog_name="workbench", standalone_mode=False)
     except Exception as error:
         usage = getattr(error, "format_message", None)  # an error in the arguments
-        message = " ".join(usage().split()) if usage else explain(error)
+        message = " ".join(usage().split()) if usage else explain(error) or blame(error)
         if message is None:
             raise
         note(f"Error: {message}")

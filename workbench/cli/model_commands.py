@@ -73,6 +73,7 @@ def sample(
     vote: str = from_setting(SampleOptions, "vote"),
     beams: int = from_setting(SampleOptions, "beams"),
     engine: str = from_setting(SampleOptions, "engine"),
+    filter: str = from_setting(SampleOptions, "filter"),
     int8: Annotated[bool, typer.Option("--int8", help="Short for --engine int8: faster, and not exact.")] = False,
     stop: Annotated[list[str] | None, typer.Option(help="End before this text; may be repeated.")] = None,
     chat: Annotated[bool, typer.Option("--chat", help="Send PROMPT as a user's message.")] = False,
@@ -109,11 +110,6 @@ def sample(
     texts = [prompt * (not chat) + text for text in result.texts]
     votes = [table(["Answer", "Votes"], result.votes)] if result.votes else []
     report(as_json, "\n\n".join(texts + votes), **asdict(result), prompt_ids=sent)
-
-
-@app.command("prepare-engine", hidden=True)
-def prepare_engine(order: str) -> None:
-    core.prepare(order)
 
 
 @app.command()

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from workbench.core.diagnosis import diagnose as diagnose
     from workbench.core.editing.editor import edit as edit
     from workbench.core.editing.report import compare_methods as compare_methods
     from workbench.core.editing.report import edit_report as edit_report
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
     from workbench.core.model.devices import choose_device as choose_device
     from workbench.core.model.folder import export_transformers as export_transformers
     from workbench.core.model.folder import open_model as open_model
+    from workbench.core.model.folder import save_model as save_model
+    from workbench.core.model.in_workspace import describe_for_workspace as describe_for_workspace
+    from workbench.core.model.in_workspace import restore_from_workspace as restore_from_workspace
     from workbench.core.model.notes import save_note as save_note
     from workbench.core.model.patches import apply_patch as apply_patch
     from workbench.core.model.patches import save_patch as save_patch
@@ -50,6 +54,8 @@ if TYPE_CHECKING:
     from workbench.core.training.runs import plan_run as plan_run
     from workbench.core.training.runs import train as train
     from workbench.core.training.scaling import scaling_law as scaling_law
+    from workbench.core.workspace import open_workspace as open_workspace
+    from workbench.core.workspace import save_workspace as save_workspace
 
 _MODULES = {
     "apply_patch": "model.patches",
@@ -62,6 +68,8 @@ _MODULES = {
     "compare_methods": "editing.report",
     "compare_samples": "sampling.views",
     "contributions": "inspection.contributions",
+    "describe_for_workspace": "model.in_workspace",
+    "diagnose": "diagnosis",
     "distribution": "sampling.views",
     "edit": "editing.editor",
     "edit_report": "editing.report",
@@ -80,16 +88,20 @@ _MODULES = {
     "open_checkpoint": "training.runs",
     "open_model": "model.folder",
     "open_tokenizer": "text.catalog",
+    "open_workspace": "workspace",
     "plan_run": "training.runs",
     "predict": "inspection.reading",
     "prepare": "sampling.preparing",
     "promoters": "inspection.memories",
     "read": "inspection.reading",
     "recall_facts": "evaluation.recall",
+    "restore_from_workspace": "model.in_workspace",
     "run_baselines": "evaluation.ngram",
     "sample": "sampling.sampler",
+    "save_model": "model.folder",
     "save_note": "model.notes",
     "save_patch": "model.patches",
+    "save_workspace": "workspace",
     "scaling_law": "training.scaling",
     "score_each": "editing.scoring",
     "shifts": "inspection.intervening",

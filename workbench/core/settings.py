@@ -1,5 +1,6 @@
 """Dataclass fields that carry their own label, help and range, for forms, options and validation."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, get_args, get_type_hints
 
@@ -16,6 +17,7 @@ class Setting:
     low: float
     high: float
     choices: tuple[str, ...] = ()
+    more: Callable[[], Iterable[str]] = tuple  # choices that are known only at run time
 
 
 def setting(default: Any, label: str, help: str, low: float, high: float) -> Any:
@@ -23,8 +25,8 @@ def setting(default: Any, label: str, help: str, low: float, high: float) -> Any
     return field(default=default, metadata={"setting": Setting(label, help, low, high)})
 
 
-def one_of(default: Any, label: str, help: str, *choices: str) -> Any:
-    return field(default=default, metadata={"setting": Setting(label, help, 0, 0, choices)})
+def one_of(default: Any, label: str, help: str, *choices: str, more: Callable[[], Iterable[str]] = tuple) -> Any:
+    return field(default=default, metadata={"setting": Setting(label, help, 0, 0, choices, more)})
 
 
 def described(settings: Any) -> dict[str, Setting]:
@@ -51,7 +53,8 @@ class Checked:
     def __post_init__(self) -> None:
         for name, about in described(self).items():
             value = getattr(self, name)
-            if about.choices and value is not None and value not in about.choices:
-                raise WorkbenchError(f"{about.label} must be one of {', '.join(about.choices)}, not {value!r}.")
+            if about.choices and value is not None and value not in about.choices and value not in about.more():
+                listed = ", ".join([*about.choices, *about.more()])
+                raise WorkbenchError(f"{about.label} must be one of {listed}, not {value!r}.")
             if not about.choices and value is not None and not about.low <= value <= about.high:
                 raise WorkbenchError(f"{about.label} must be between {about.low:,} and {about.high:,}, not {value}.")

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -33,8 +34,14 @@ def cache_dir() -> Path:
 
 def resource(name: str) -> Path:
     package = Path(__file__).parents[1]
-    in_wheel = package / "resources"
-    return (in_wheel if in_wheel.is_dir() else package.parent / "resources") / name
+    if (in_wheel := package / "resources").is_dir():
+        return in_wheel / name
+    return package.parent / ("" if name == "plugins" else "resources") / name
+
+
+def own_command() -> list[str]:
+    """What starts this application again, frozen or not."""
+    return [sys.executable] if getattr(sys, "frozen", False) else [sys.executable, "-m", "workbench"]
 
 
 def _scratch_beside(path: Path) -> Path:

@@ -1,8 +1,10 @@
 """Starting the application."""
 
 import ctypes
+import faulthandler
 import signal
 import sys
+import threading
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,6 +19,7 @@ if sys.platform == "win32" and (torch_spec := find_spec("torch")) and torch_spec
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 
+from workbench.core.upkeep import log_path, record_failure
 from workbench.ui.collector import Collector
 from workbench.ui.window import Window
 
@@ -31,7 +34,10 @@ def start(model: str | None = None, device: str = "auto", dtype: str = "auto") -
     state = window.state
 
     def warm_up() -> None:
-        if model:
+        window.offer_recovery()
+        if model and Path(model).is_file():
+            window.open_workspace(model)
+        elif model:
             state.open(model)
         else:
             state.bridge.submit("device", lambda: core.choose_device(device), lambda _: None, state.failed.emit)
@@ -43,7 +49,12 @@ def start(model: str | None = None, device: str = "auto", dtype: str = "auto") -
 def run(model: str | None, device: str, dtype: str) -> int:
     application = QApplication(sys.argv[:1])
     application.setApplicationName("LM Workbench")
+    application.setDesktopFileName("lm-workbench")
     window = start(model, device, dtype)
+    sys.excepthook = lambda _kind, error, _trace: window.report(record_failure(error))
+    threading.excepthook = lambda failed: record_failure(failed.exc_value or RuntimeError("a thread failed"))
+    with suppress(OSError):
+        faulthandler.enable(log_path().with_suffix(".crash.log").open("a"))  # for what Python cannot catch
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: application.exit())
     try:

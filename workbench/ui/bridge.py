@@ -1,6 +1,5 @@
 """Carries jobs to the worker threads, and their events back to the GUI thread."""
 
-import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from PySide6.QtCore import QObject, Qt, Signal
 from workbench.core.errors import explain
 from workbench.core.events import Progress
 from workbench.core.jobs import Failed, Finished, Ticket, Worker
+from workbench.core.upkeep import record_failure
 
 Handler = Callable[[Any], object]
 
@@ -44,6 +44,7 @@ class Bridge(QObject):
 
     tasks_changed = Signal()
     failed_while_stopping = Signal(str)
+    unexpected = Signal(str)
     _arrived = Signal(object, object)
 
     def __init__(self, parent: QObject | None = None) -> None:
@@ -88,22 +89,18 @@ class Bridge(QObject):
         task = self.tasks.get(ticket.kind)
         if task is None or task.ticket is not ticket:
             if isinstance(event, Failed) and event.in_cleanup:
-                self.failed_while_stopping.emit(_message(event.error))
+                self.failed_while_stopping.emit(record_failure(event.error))
         elif isinstance(event, Finished | Failed):
             del self.tasks[ticket.kind]
             if isinstance(event, Finished):
                 task.on_result(event.result)
             else:
-                task.on_error(_message(event.error))
+                message = record_failure(event.error)
+                task.on_error(message)
+                if not explain(event.error):
+                    self.unexpected.emit(message)
             self.tasks_changed.emit()
         elif isinstance(event, Progress):
             task.advance(event)
         elif task.on_event:
             task.on_event(event)
-
-
-def _message(error: BaseException) -> str:
-    if message := explain(error):
-        return message
-    logging.getLogger("workbench").error("A job failed", exc_info=error)
-    return f"Unexpected {type(error).__name__}: {error}"

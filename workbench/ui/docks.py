@@ -6,6 +6,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut
 from PySide6.QtWidgets import QDockWidget, QMainWindow, QPushButton, QWidget
 
+from workbench.core.plugins import PanelEntry
+from workbench.core.upkeep import record_failure
 from workbench.ui.panels.base import Panel
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, column, scrolling
@@ -14,7 +16,7 @@ from workbench.ui.widgets.basics import STRETCH, button, column, scrolling
 class Docks(QMainWindow):
     """One panel fills the room, or two share it. Each is built when first shown, so the window opens sooner."""
 
-    def __init__(self, panels: Sequence[type[Panel]], state: State) -> None:
+    def __init__(self, panels: Sequence[PanelEntry], state: State) -> None:
         super().__init__()
         self.setWindowFlags(Qt.WindowType.Widget)
         self._state, self._kinds = state, {kind.title: kind for kind in panels}
@@ -26,8 +28,9 @@ class Docks(QMainWindow):
             self._add(panel, number)
         self.rail = column(*self.buttons.values(), STRETCH, spacing=2)
 
-    def _add(self, panel: type[Panel], number: int) -> None:
+    def _add(self, panel: PanelEntry, number: int) -> None:
         title = panel.title
+        self._state.purposes[title] = panel.purpose
         dock = self._docks[title] = QDockWidget(title, self)
         dock.setObjectName(title)
         dock.setFeatures(QDockWidget.DockWidgetFeature.NoDockWidgetFeatures)
@@ -39,20 +42,37 @@ class Docks(QMainWindow):
             held = QGuiApplication.keyboardModifiers() & Qt.KeyboardModifier.ControlModifier
             self.show_panel(title, beside=bool(held))
 
-        tooltip = f"{panel.purpose} Ctrl+{number} opens it; Ctrl+click puts it beside the current panel."
+        shortcut = f" Ctrl+{number} opens it." * (number < 10)
+        tooltip = f"{panel.purpose}{shortcut} Ctrl+click puts it beside the current panel."
         self.buttons[title] = button(title, tooltip, clicked, "nav")
         self.buttons[title].setCheckable(True)
-        QShortcut(QKeySequence(f"Ctrl+{number}"), self, lambda: self.show_panel(title))
+        if shortcut:
+            QShortcut(QKeySequence(f"Ctrl+{number}"), self, lambda: self.show_panel(title))
+
+    def withdraw(self, title: str) -> None:
+        """For good: its plugin was switched off."""
+        if title in self._kinds:
+            del self._kinds[title]
+            self.buttons[title].hide()
+            self.arrange(self.shown)
+            if panel := self.panels.pop(title, None):
+                panel.deleteLater()
 
     def show_panel(self, title: str, beside: bool = False) -> None:
         others = [other for other in self.shown if other != title]
         self.arrange([*others[:1], title] if beside else [title])
 
     def arrange(self, titles: Sequence[str]) -> None:
-        self.shown = [title for title in titles if title in self._docks]
-        for title in set(self.shown) - self.panels.keys():
-            self.panels[title] = self._kinds[title](self._state)
-            self._docks[title].setWidget(scrolling(self.panels[title]))
+        for title in [each for each in titles if each in self._kinds and each not in self.panels]:
+            try:
+                self.panels[title] = self._kinds[title].build(self._state)
+                self._docks[title].setWidget(scrolling(self.panels[title]))
+            except Exception as error:
+                self._state.failed.emit(record_failure(error))
+        self.shown = [title for title in titles if title in self._kinds and title in self.panels]
+        if not self.shown and titles != (first := list(self._kinds)[:1]):
+            self.arrange(first)
+            return
         for title in sorted(self._docks, key=lambda title: title in self.shown):  # hide first, to make room
             self._docks[title].setVisible(title in self.shown)
             self.buttons[title].setChecked(title in self.shown)

@@ -11,6 +11,8 @@ from PySide6.QtGui import QActionGroup, QKeySequence
 from PySide6.QtWidgets import QFileDialog, QInputDialog, QMenu, QMessageBox
 
 from workbench import core
+from workbench.core.workspace import SUFFIX, Extras
+from workbench.ui.dialogs import Settings, WorkspaceExtras
 from workbench.ui.theme import theme
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ _SUGGESTED = (
     "Qwen/Qwen3-0.6B",
 )
 _ZOOM = 1.1
+_WORKSPACES = f"Workspaces (*{SUFFIX})"
 
 
 class Menus:
@@ -32,10 +35,17 @@ class Menus:
         bar, state = window.menuBar(), window.state
 
         file = bar.addMenu("&File")
+        file.addAction("&Open workspace…", self._open_workspace)
+        file.addAction(
+            "&Save workspace…", QKeySequence("Ctrl+S"), lambda: WorkspaceExtras(window, self._save_workspace).open()
+        )
+        file.addSeparator()
         export = file.addAction(
             "&Export model for transformers…", QKeySequence("Ctrl+E"), lambda: self._export("transformers")
         )
-        as_onnx = file.addAction("Export model as &ONNX…", lambda: self._export("onnx"))
+        as_onnx = file.addAction("Export model as O&NNX…", lambda: self._export("onnx"))
+        file.addSeparator()
+        self.settings = file.addAction("Se&ttings…", QKeySequence("Ctrl+,"), lambda: Settings(window, state).open())
         file.addAction("&Quit", QKeySequence("Ctrl+Q"), window.close)
 
         model = bar.addMenu("&Model")
@@ -113,6 +123,14 @@ class Menus:
     def _close_model(self) -> None:
         if self._state.model and self._window.may_discard([self._state.model]):
             self._state.close_model()
+
+    def _open_workspace(self) -> None:
+        if path := QFileDialog.getOpenFileName(self._window, "Open a workspace", "", _WORKSPACES)[0]:
+            self._window.open_workspace(path)
+
+    def _save_workspace(self, extras: Extras) -> None:
+        if path := QFileDialog.getSaveFileName(self._window, "Save the workspace", f"lab{SUFFIX}", _WORKSPACES)[0]:
+            self._window.save_workspace(path, extras)
 
     def _export(self, format: str) -> None:
         model, state = self._state.model, self._state

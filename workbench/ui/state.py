@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject, Signal
 
@@ -60,6 +60,7 @@ class State(QObject):
         self.fact: Fact | None = None  # the last one picked from a table
         self.device, self.dtype = "auto", "auto"
         self.engine = "torch"  # the one that last sampled from this model
+        self.purposes: dict[str, str] = {}  # of each panel, by its title
         self.recent: list[str] = []
         self._saved: set[tuple[object, ...]] = set()
 
@@ -106,6 +107,18 @@ class State(QObject):
         if selection != self.selection:
             self.selection = selection
             self.selection_changed.emit()
+
+    def select_within_model(self, parts: dict[str, Any]) -> None:
+        """From a file, whose numbers may fit no model."""
+        if config := self.model and self.model.network.config:
+            ends = {"token": 2**31, "layer": config.layers, "head": config.heads, "neuron": config.mlp_width}
+            self.select(
+                **{
+                    name: parts[name]
+                    for name, end in ends.items()
+                    if type(parts.get(name)) is int and 0 <= parts[name] < end
+                }
+            )
 
     def open(self, name: str) -> None:
         device, dtype = self.device, self.dtype
@@ -165,6 +178,7 @@ class State(QObject):
 
     def mark_saved(self, model: Model) -> None:
         self._saved.add(model.edits)
+        self.models_changed.emit()
 
     def has_unsaved_edits(self, model: Model) -> bool:
         return bool(model.edits) and model.edits not in self._saved

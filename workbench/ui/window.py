@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QByteArray, QSettings, Qt
 from PySide6.QtGui import QCloseEvent, QGuiApplication, QIcon
 from PySide6.QtWidgets import QMainWindow, QMessageBox
 
+from workbench import core
+from workbench.core.plugins import Plugin, added, plugins
 from workbench.core.storage import FORMAT_VERSION, data_dir, resource
+from workbench.core.workspace import Extras, View
+from workbench.ui import built_in
+from workbench.ui.dialogs import message_box
 from workbench.ui.docks import Docks
 from workbench.ui.header import Header
 from workbench.ui.menus import Menus
-from workbench.ui.panels.attention.panel import AttentionPanel
-from workbench.ui.panels.edit.panel import EditPanel
-from workbench.ui.panels.memory.panel import MemoryPanel
-from workbench.ui.panels.prediction.panel import PredictionPanel
-from workbench.ui.panels.sample.panel import SamplePanel
-from workbench.ui.panels.tokens.panel import TokensPanel
-from workbench.ui.panels.train.panel import TrainPanel
+from workbench.ui.recovery import Recovery
 from workbench.ui.state import State
 from workbench.ui.status_bar import StatusBar
 from workbench.ui.theme import GAP, theme
@@ -27,8 +28,6 @@ from workbench.ui.widgets.basics import ErrorBanner, column, holder, row
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
-
-PANELS = (TokensPanel, TrainPanel, AttentionPanel, MemoryPanel, PredictionPanel, EditPanel, SamplePanel)
 
 
 class Window(QMainWindow):
@@ -48,7 +47,10 @@ class Window(QMainWindow):
         self.state = State(self)
         self.state.device, self.state.dtype = device, dtype
         self.header, self.error = Header(self.state), ErrorBanner()
-        self.docks = Docks(PANELS, self.state)
+        built_in.register(own := Plugin("built-in"))
+        entries = own.added["panel"] | added("panel") | own.added["panel"]  # a plugin cannot displace one of ours
+        self._from_plugins = entries.keys() - own.added["panel"].keys()
+        self.docks = Docks(list(entries.values()), self.state)
         content = row(self.docks.rail, (column(self.header, self.error, (self.docks, 1)), 1))
         content.setContentsMargins(GAP, 0, GAP, 0)
         self.setCentralWidget(holder(content))
@@ -58,7 +60,70 @@ class Window(QMainWindow):
         self.state.failed.connect(self.error.tell)
         self.state.opening.connect(self.error.hide)
         self.state.bridge.failed_while_stopping.connect(self.error.tell)
+        self.state.bridge.unexpected.connect(self.report)
+        self.state.failed.connect(self._drop_failed_plugins)
+        self.recovery = Recovery(self.state, self.view)
+        self.alert: QMessageBox | None = None
         self._restore()
+        if failures := [each.failure for each in plugins() if each.failure]:
+            self.error.tell("\n".join(failures))
+
+    def report(self, message: str) -> None:
+        """An unexpected error. One dialog is enough, however many follow."""
+        if self.alert is None:
+            self.alert = message_box(self, "Something went wrong", f"{message}\n\nThe window carries on.")
+            self.alert.finished.connect(lambda: setattr(self, "alert", None))
+            self.alert.show()
+        self._drop_failed_plugins()
+
+    def _drop_failed_plugins(self) -> None:
+        for title in self._from_plugins - added("panel").keys():
+            self.docks.withdraw(title)
+
+    def view(self) -> View:
+        state = self.state
+        return View(
+            prompt=state.prompt, answer=state.answer, selection=asdict(state.selection), panels=self.docks.shown
+        )
+
+    def save_workspace(self, path: str, extras: Extras) -> None:
+        state, model, view = self.state, self.state.model, self.view()
+
+        def saved(where: Path) -> None:
+            if model:
+                state.mark_saved(model)
+            state.notice.emit(f"Saved {where}")
+
+        state.bridge.submit(
+            f"save {path}", lambda: core.save_workspace(path, view, model, extras), saved, state.failed.emit
+        )
+
+    def open_workspace(self, path: str | Path, recovered: bool = False) -> None:
+        state, device, dtype = self.state, self.state.device, self.state.dtype
+
+        def show(opened: tuple[View, Model | None]) -> None:
+            view, model = opened
+            if model:
+                (self.recovery.take_over(Path(path), model) if recovered else state.mark_saved(model))
+                state.show(model)
+            state.set_prompt(view.prompt)
+            state.set_answer(view.answer)
+            state.select_within_model(view.selection)
+            self.docks.arrange(view.panels)
+
+        state.opening.emit()
+        state.bridge.submit(f"open {path}", lambda: core.open_workspace(path, device, dtype), show, state.failed.emit)
+
+    def offer_recovery(self) -> None:
+        if paths := self.recovery.abandoned():
+            text = "The last session ended with edits that were not saved. Restore them?"
+            box, buttons = message_box(self, "Unsaved edits", text), QMessageBox.StandardButton
+            box.setStandardButtons(buttons.Yes | buttons.Discard | buttons.Cancel)
+            box.button(buttons.Cancel).setText("Ask next time")
+            for path in paths:
+                box.button(buttons.Yes).clicked.connect(lambda _=False, path=path: self.open_workspace(path, True))
+                box.button(buttons.Discard).clicked.connect(lambda _=False, path=path: self.recovery.discard(path))
+            box.show()
 
     def _stored_list(self, key: str) -> list[str]:
         value = self._settings.value(key) or []
@@ -73,12 +138,12 @@ class Window(QMainWindow):
         self.state.set_prompt(str(self._settings.value("prompt", "")))
 
     def may_discard(self, models: Sequence[Model]) -> bool:
-        """True unless these models have edits that were never exported, and the user wants them."""
+        """True unless these models have edits that were never saved, and the user wants them."""
         unsaved = [model.title for model in models if self.state.has_unsaved_edits(model)]
         if not unsaved:
             return True
         buttons = QMessageBox.StandardButton
-        text = f"These edits were not exported (File menu), and will be lost: {'; '.join(unsaved)}."
+        text = f"These edits were not saved (File menu), and will be lost: {'; '.join(unsaved)}."
         answer = QMessageBox.warning(self, "Discard edits?", text, buttons.Discard | buttons.Cancel, buttons.Cancel)
         return answer == buttons.Discard
 
@@ -100,3 +165,4 @@ class Window(QMainWindow):
         self._settings.sync()
         self.hide()
         self.state.bridge.close()  # a run saves its checkpoint on the way out
+        self.recovery.close(discard=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from workbench.core.editing.editor import METHODS
+from workbench.core.editing.editor import methods, update_for
 from workbench.core.editing.key_statistics import whitening
 from workbench.core.editing.practice import Row, practice_rows
 from workbench.core.editing.rank_one import earlier_keys, layer_for
@@ -28,7 +28,7 @@ def edit_many(model: Model, statements: Sequence[Statement], label: str, options
     """The model with all the statements as one more edit."""
     options, bare = replace(options, method=options.method or TOGETHER), model.with_interventions(())
     model.network.config.require_additive_residual("An edit")
-    if options.algorithm not in (TOGETHER, *METHODS):
+    if options.algorithm not in (TOGETHER, *methods()):
         raise WorkbenchError(f"The method {options.method} changes no weights, so there is nothing to keep.")
     updates = yield from (_together if options.method == TOGETHER else _in_turn)(bare, statements, options)
     return model.with_edits([*model.edits, Edit(_merged(model, updates), label, options.variant, tuple(statements))])
@@ -55,7 +55,7 @@ def _in_turn(model: Model, statements: Sequence[Statement], options: EditOptions
     updates: Sequence[Update] = ()
     for done, statement in enumerate(statements):
         yield Progress("Editing the facts in turn", done, len(statements))
-        job = METHODS[options.algorithm](_with(model, updates, statements[:done]), statement, options)
+        job = update_for(_with(model, updates, statements[:done]), statement, options)
         updates = _merged(model, [*updates, (yield from relabel(job, None))])
     return updates
 

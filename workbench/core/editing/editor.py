@@ -18,13 +18,23 @@ from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import reference_text
 from workbench.core.model.edits import Edit, Statement, Update
 from workbench.core.model.model import Model
+from workbench.core.plugins import added
 from workbench.core.sampling.decoding import likeliest
 from workbench.core.sampling.options import Candidate
 from workbench.core.text.facts import find_subject
 
-Method = Callable[[Model, Statement, EditOptions], Job[Update]]
-METHODS: dict[str, Method] = {"rank-one": rank_one, "paper": paper, "neuron": overwrite_neuron, "finetune": fine_tune}
+Method = Callable[[Model, Statement, EditOptions], Job[Update] | Update]
+_METHODS: dict[str, Method] = {"rank-one": rank_one, "paper": paper, "neuron": overwrite_neuron, "finetune": fine_tune}
 _CHECK_ROWS, _CHECK_TOKENS = 4, 24
+
+
+def methods() -> dict[str, Method]:
+    return added("edit method") | _METHODS
+
+
+def update_for(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
+    outcome = methods()[options.algorithm](model, statement, options)
+    return outcome if isinstance(outcome, Update) else (yield from outcome)
 
 
 def statement_of(model: Model, prompt: str, subject: str, target: str) -> Statement:
@@ -43,9 +53,9 @@ def edit(model: Model, prompt: str, subject: str, target: str, options: EditOpti
     interventions, model = model.interventions, model.with_interventions(())  # an edit is about the weights
     statement = statement_of(model, prompt, subject, target)
     model.network.config.require_additive_residual("An edit")
-    if options.algorithm not in METHODS:
+    if options.algorithm not in methods():
         raise WorkbenchError(f"The method {options.method} makes no edit of one fact. It is for fact files.")
-    update = yield from METHODS[options.algorithm](model, statement, options)
+    update = yield from update_for(model, statement, options)
     label = f"{statement.prompt} → {statement.target}"
     edited = model.with_edits([*model.edits, Edit((update,), label, options.variant, (statement,))])
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from workbench.core.model.interventions import Unit
+from workbench.core.plugins import added
 from workbench.core.settings import MAX_SEED, Checked, one_of, setting
 from workbench.core.text.corpus import Corpus
 
@@ -29,6 +30,7 @@ class EditOptions(Checked):
         "rank-one by default, and memit for a file kept whole. neuron overwrites the top neuron's value, "
         "finetune trains the layer, and prompt only states the fact first.",
         *(*SINGLE_METHODS, IN_PROMPT, TOGETHER),
+        more=lambda: added("edit method"),
     )
     preset: str = one_of(
         "default", "Preset", "paper runs the rank-one edit exactly as ROME's authors do.", "default", "paper"

@@ -45,9 +45,12 @@ class Model:
         )
 
     @property
+    def precision(self) -> str:
+        return next(name for name, dtype in DTYPES.items() if dtype == self.network.token_table.dtype)
+
+    @property
     def placement(self) -> str:
-        precision = next(name for name, dtype in DTYPES.items() if dtype == self.network.token_table.dtype)
-        return f"{self.network.device} · {precision}"
+        return f"{self.network.device} · {self.precision}"
 
     def with_edits(self, edits: Sequence[Edit]) -> "Model":
         return replace(self, edits=tuple(edits), undone=())

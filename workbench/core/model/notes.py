@@ -3,6 +3,8 @@
 import hashlib
 from pathlib import Path
 
+from filelock import FileLock
+
 from workbench.core.model.interventions import Unit
 from workbench.core.model.model import Model
 from workbench.core.storage import FORMAT_VERSION, check_version, data_dir, read_json_object, write_json
@@ -33,4 +35,7 @@ def write_notes(path: Path, notes: dict[str, str]) -> None:
 def save_note(model: Model, unit: Unit, text: str) -> None:
     """An empty text removes the note."""
     unit.check(model.network.config)
-    write_notes(_path(model), {name: note for name, note in (read_notes(model) | {str(unit): text}).items() if note})
+    path = _path(model)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.lock")):  # another window may be adding its own
+        write_notes(path, {name: note for name, note in (read_notes(model) | {str(unit): text}).items() if note})

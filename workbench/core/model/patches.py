@@ -30,12 +30,12 @@ def save_patch(model: Model, path: str | Path) -> Path:
     return Path(path).resolve()
 
 
-def apply_patch(model: Model, path: str | Path) -> Model:
+def apply_patch(model: Model, path: str | Path, any_weights: bool = False) -> Model:
     """The model with the patch's edits after its own. Those that it has already are not added twice."""
     about, tensors = read_metadata(Path(path)), read_tensors(Path(path))
     if not {"base", "fingerprint", "edits"} <= about.keys():
         raise WorkbenchError(f"{path} is not a patch of edits.")
-    if about["fingerprint"] != model.fingerprint():
+    if not any_weights and about["fingerprint"] != model.fingerprint():
         raise WorkbenchError(
             f"{path} was made on {about['base']}, and {model.name} has other weights or another precision. "
             "Open that model."

@@ -7,7 +7,7 @@ import torch
 from workbench.core.events import Job, Progress
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import Texts, beside, drawable
-from workbench.core.sampling.filters import penalized
+from workbench.core.sampling.filters import adjusted
 from workbench.core.sampling.options import Beam, BeamStep, SampleOptions
 from workbench.core.sampling.readers import Reader
 
@@ -25,7 +25,7 @@ def beam_search(model: Model, prompt: list[int], options: SampleOptions, reader:
     for length in range(1, options.max_tokens + 1):
         logits = reader.logits(texts.ids[:, texts.start :])[:, 0]
         with beside(reader):
-            scores = penalized(drawable(model, logits.log_softmax(-1)), texts.ids, options.repetition_penalty)
+            scores = adjusted(drawable(model, logits.log_softmax(-1)), texts.ids, options)
             scores = scores.cpu() + totals[:, None]
             best, places = scores.flatten().topk(min(scores.numel(), max(2, 1 + len(model.end_ids)) * width))
         running: list[tuple[Beam, int]] = []

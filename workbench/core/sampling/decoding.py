@@ -12,7 +12,7 @@ from torch import Tensor
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.model.model import Model
-from workbench.core.sampling.filters import draw, filtered, noise_source, penalized
+from workbench.core.sampling.filters import adjusted, draw, filtered, noise_source
 from workbench.core.sampling.options import Candidate, SampleOptions
 from workbench.core.sampling.readers import Reader, TorchReader
 
@@ -84,7 +84,7 @@ def decode(
 
     def choose(logits: Tensor, history: np.ndarray, at: int) -> Tensor:
         with beside(readers.main):
-            scores = penalized(drawable(model, logits), history, options.repetition_penalty)
+            scores = adjusted(drawable(model, logits), history, options)
             return draw(filtered(scores, options), noise(at))
 
     while step < options.max_tokens:

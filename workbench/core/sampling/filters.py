@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from workbench.core.plugins import added
 from workbench.core.sampling.options import SampleOptions
 
 _GREEDY_BELOW = 1e-5
@@ -20,6 +21,13 @@ def penalized(scores: Tensor, history: np.ndarray, penalty: float) -> Tensor:
     ids = torch.as_tensor(np.where(history < 0, history[:, -1:], history), device=scores.device)
     seen = scores.gather(1, ids)
     return scores.scatter(1, ids, torch.where(seen < 0, seen * penalty, seen / penalty))
+
+
+def adjusted(scores: Tensor, history: np.ndarray, options: SampleOptions) -> Tensor:
+    """What depends on the text so far: a plugin's filter, then the repetition penalty."""
+    if options.filter != "none":
+        scores = added("filter")[options.filter](scores.clone(), history)
+    return penalized(scores, history, options.repetition_penalty)
 
 
 def filtered(logits: Tensor, options: SampleOptions) -> Tensor:

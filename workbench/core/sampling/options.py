@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.plugins import added
 from workbench.core.settings import MAX_SEED, Checked, one_of, setting
 
 ENGINES = ("auto", "torch", "onnx", "draft", "int8", "onnx-cuda")
@@ -37,6 +38,9 @@ class SampleOptions(Checked):
         "Engine",
         "All are exact but int8. auto takes the fastest that is ready; the others wait for theirs.",
         *ENGINES,
+    )
+    filter: str = one_of(
+        "none", "Plugin filter", "A plugin's change to the logits, made first.", "none", more=lambda: added("filter")
     )
     stop: tuple[str, ...] = ()  # the text ends before the first of these
 

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -19,7 +18,7 @@ from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import write_tensors
 from workbench.core.sampling.onnx_graph import engine_key, graph_path, trace_graph
 from workbench.core.sampling.quantizing import quantize
-from workbench.core.storage import atomic_file, cache_dir
+from workbench.core.storage import atomic_file, cache_dir, own_command
 
 COMMAND = "prepare-engine"
 
@@ -33,9 +32,8 @@ def start_child(
 ) -> subprocess.Popen[bytes]:
     """With a `source`, it also quantizes that model. An `idle` child yields to all other work, and may outlive us."""
     order = json.dumps({"design": asdict(config), "steerable": steerable, "source": source, "idle": idle})
-    program = [sys.executable] if getattr(sys, "frozen", False) else [sys.executable, "-m", "workbench"]
     child = subprocess.Popen(
-        [*program, COMMAND, order],
+        [*own_command(), COMMAND, order],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL if idle else subprocess.PIPE,

@@ -8,7 +8,7 @@ import numpy as np
 from workbench.core.events import Job, relabel
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import drawable, likeliest
-from workbench.core.sampling.filters import filtered, penalized
+from workbench.core.sampling.filters import adjusted, filtered
 from workbench.core.sampling.options import Contrast, Distribution, SampleOptions
 from workbench.core.sampling.sampler import drawn_from, logits_along, prompt_ids, sample
 
@@ -24,7 +24,7 @@ def distribution(model: Model, prompt: str | Sequence[int], options: SampleOptio
         model.derived["next-logits"] = key, model.logits(window, logits_at=slice(-1, None))[:, 0]
     logits = model.derived["next-logits"][1]
     own = logits[0].softmax(-1)
-    weights = filtered(penalized(drawable(model, logits), np.array([ids]), options.repetition_penalty), options)[0]
+    weights = filtered(adjusted(drawable(model, logits), np.array([ids]), options), options)[0]
     candidates, kept = likeliest(model, own, _SHOWN), weights > 0
     chances = (weights / weights.sum())[[each.id for each in candidates]].tolist()
     return Distribution(

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from workbench.core.events import Job
 from workbench.core.hub import Source
-from workbench.core.text.json_tokenizer import byte_tokenizer, character_tokenizer, load_json_tokenizer
+from workbench.core.plugins import added
+from workbench.core.text.json_tokenizer import JsonTokenizer, byte_tokenizer, character_tokenizer, load_json_tokenizer
 from workbench.core.text.tiktoken_tokenizer import (
     ALIASES,
     ENCODINGS,
@@ -25,6 +26,8 @@ def open_tokenizer(name: str | Path, texts: Iterable[str] = (), end_token: bool 
         return character_tokenizer(texts, end_token)
     if name == "bytes":
         return byte_tokenizer(end_token)
+    if build := added("tokenizer").get(name):
+        return JsonTokenizer(build(), name)
     if path.is_file():
         load = load_tiktoken_file if path.suffix.lower() == ".tiktoken" else load_json_tokenizer
         return load(path, path.resolve().parent.name if path.name == "tokenizer.json" else path.stem)

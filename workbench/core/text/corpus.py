@@ -142,6 +142,10 @@ class Survey:
                     if family is not None:
                         yield file.source, family, document
 
+    def named_blocks(self) -> Iterator[tuple[str, str]]:
+        for file in self.files:
+            yield from ((file.path.name, block) for block in Survey(self.corpus, [file]).blocks())
+
     def blocks(self) -> Iterator[str]:
         return (block for _, _, document in self.kept() for block in document)
 

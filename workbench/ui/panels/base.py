@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 class Panel(QWidget):
     title: str
-    purpose: str
 
     def __init__(self, state: State) -> None:
         super().__init__()
@@ -58,7 +57,7 @@ class ModelPanel(Panel):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self._stale = True
-        title, purpose = label(self.title, "title"), hint(self.purpose)
+        title, purpose = label(self.title, "title"), hint(state.purposes.get(self.title, ""))
         for each in (title, purpose):
             each.setAlignment(Qt.AlignmentFlag.AlignCenter)
         train = button(

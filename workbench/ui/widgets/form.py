@@ -33,7 +33,7 @@ class Form(QWidget, Generic[T]):
         for name, about in described(owner).items():
             default = getattr(owner, name)
             if about.choices:
-                self.choices[name] = choice(about.help, *[_AUTO] * (default is None), *about.choices)
+                self.choices[name] = choice(about.help, *[_AUTO] * (default is None), *about.choices, *about.more())
                 self.choices[name].setMinimumContentsLength(4)
                 self.choices[name].setCurrentText(default or _AUTO)
                 self.choices[name].currentIndexChanged.connect(self.changed)

@@ -40,7 +40,6 @@ _RANKED = 30
 
 class AttentionPanel(ModelPanel):
     title = "Attention"
-    purpose = "See which earlier tokens each head of a model reads from."
 
     def __init__(self, state: State) -> None:
         super().__init__(state)

@@ -34,7 +34,6 @@ _EXAMPLE = Fact(
 
 class EditPanel(ModelPanel):
     title = "Edit"
-    purpose = "Find where a fact is kept, rewrite it with a rank-one change, and see what else moved."
 
     def __init__(self, state: State) -> None:
         super().__init__(state)

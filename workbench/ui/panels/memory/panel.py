@@ -25,7 +25,6 @@ _FINDINGS = ("memories active", "top triggers end alike", "value predicts its tr
 
 class MemoryPanel(ModelPanel):
     title = "Memory"
-    purpose = "See which feed-forward neurons fire on a token, what triggers them and which words they promote."
 
     def __init__(self, state: State) -> None:
         super().__init__(state)

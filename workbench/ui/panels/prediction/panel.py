@@ -26,7 +26,6 @@ _FULL_SHADE_NATS = 12
 
 class PredictionPanel(ModelPanel):
     title = "Prediction"
-    purpose = "See how a prediction forms through the layers, and which heads and neurons write it."
 
     def __init__(self, state: State) -> None:
         super().__init__(state)

@@ -27,7 +27,6 @@ _DIALS = {"temperature": 2.0, "top_k": 100, "top_p": 1.0, "min_p": 1.0, "repetit
 
 class SamplePanel(ModelPanel):
     title = "Sample"
-    purpose = "Let a model continue the prompt, see how likely each choice was, and steer it."
 
     def __init__(self, state: State) -> None:
         super().__init__(state)

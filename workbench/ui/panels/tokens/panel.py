@@ -3,6 +3,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QComboBox, QFileDialog
 
+from workbench.core.plugins import added
 from workbench.core.storage import data_dir
 from workbench.core.text.tokenizer import Tokenizer
 from workbench.ui.panels.base import Panel
@@ -33,7 +34,6 @@ _OFFERED = {
 
 class TokensPanel(Panel):
     title = "Tokens"
-    purpose = "See how a text is cut into tokens, why, and what it costs."
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
@@ -50,6 +50,8 @@ class TokensPanel(Panel):
             self.tabs.addTab(page, page.title)
         for saved in sorted(data_dir().glob("tokenizers/[!.]*/tokenizer.json")):
             self._offer(str(saved.parent))
+        for name in added("tokenizer"):
+            self._offer(name)
         note = hint("Pick one, or type a hub name and press Enter. A vocabulary is downloaded once.")
         settings = settings_card(
             heading("Tokenizer"),

@@ -28,7 +28,6 @@ _TOKENIZERS = {"Automatic": None, "Characters": "char", "Bytes": "bytes", "A new
 
 class TrainPanel(Panel):
     title = "Train"
-    purpose = "Train a small model and watch it learn."
 
     def __init__(self, state: State) -> None:
         super().__init__(state)

@@ -1,0 +1,21 @@
+# A one-folder build in dist/lm-workbench: pyinstaller packaging/lm-workbench.spec
+from pathlib import Path
+
+from PyInstaller.utils.hooks import collect_submodules, copy_metadata
+
+root = Path(SPECPATH).parent
+# Jobs and panels are imported by name, and plugins from their files, so the analysis cannot see them.
+own = [".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__") for path in root.glob("workbench/**/*.py")]
+analysis = Analysis(
+    [str(root / "workbench" / "__main__.py")],
+    pathex=[str(root)],
+    datas=[
+        (str(root / "resources"), "workbench/resources"),
+        (str(root / "plugins"), "workbench/resources/plugins"),
+        *copy_metadata("lm-workbench"),
+    ],
+    hiddenimports=[*own, "gensim.models", "bm25s", *collect_submodules("tiktoken_ext")],
+    excludes=["transformers", "peft", "trl", "datasets", "pandas", "pyarrow", "pytest", "mypy", "tkinter", "triton"],
+)
+program = EXE(PYZ(analysis.pure), analysis.scripts, exclude_binaries=True, name="workbench")
+COLLECT(program, analysis.binaries, analysis.datas, name="lm-workbench")

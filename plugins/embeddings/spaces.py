@@ -1,0 +1,100 @@
+"""Labelled vectors, from a model's token table or from word2vec."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from workbench import WorkbenchError, text
+from workbench.plugins import Job, Progress, in_background
+
+KINDS = ("skip-gram", "cbow")
+_MOST_WORDS, _SENTENCE_WORDS, _WORDS_SEEN, _NEAREST = 5_000_000, 1000, 1_500_000, 15
+
+
+@dataclass(frozen=True)
+class Space:
+    labels: list[str]
+    vectors: np.ndarray  # [n, width]
+    find: Callable[[str], int]
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        """Centred, since all of a model's tokens share one large direction, and of length 1."""
+        centred = self.vectors - self.vectors.mean(0)
+        return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-12)
+
+    @cached_property
+    def plane(self) -> np.ndarray:
+        """[n, 2]: the first two principal components."""
+        _, axes = np.linalg.eigh(self.directions.T @ self.directions)
+        return self.directions @ axes[:, :-3:-1]
+
+    def terms(self, query: str) -> list[tuple[int, int]]:
+        """The sign and place of each word of "a - b + c"."""
+        parts = ["+", *re.split(r"\s+([+-])\s+", query.strip())]
+        return [(1 if sign == "+" else -1, self.find(word)) for sign, word in zip(parts[::2], parts[1::2], strict=True)]
+
+    def nearest(self, query: str) -> list[tuple[int, float]]:
+        """Places and cosines, without the query's own words."""
+        terms = self.terms(query)
+        wanted = np.sum([sign * self.directions[place] for sign, place in terms], axis=0)
+        cosines, own = self.directions @ wanted / (np.linalg.norm(wanted) or 1), {place for _, place in terms}
+        order = [place for place in np.argsort(-cosines)[: _NEAREST + len(own)].tolist() if place not in own]
+        return [(place, float(cosines[place])) for place in order[:_NEAREST]]
+
+
+def model_space(model: Any) -> Space:
+    tokenizer = model.tokenizer
+    labels = list(map(tokenizer.label, range(tokenizer.vocab_size)))
+    places = {label: place for place, label in enumerate(labels)}
+
+    def find(word: str) -> int:
+        found = places.get(f"·{word}", places.get(word))
+        if found is None:
+            raise WorkbenchError(f"{word!r} is not one token of {model.name}.")
+        return found
+
+    return Space(labels, model.network.token_table[: len(labels)].float().cpu().numpy(), find)
+
+
+def word2vec_space(corpus: Any, kind: str) -> Job[Space]:
+    if kind not in KINDS:
+        raise WorkbenchError(f"word2vec is {' or '.join(KINDS)}, not {kind!r}.")
+    from gensim.models import Word2Vec
+
+    sentences: list[list[str]] = []
+    count = 0
+    for _, block in text.blocks(corpus):
+        yield Progress("Reading the corpus")
+        for line in block.casefold().splitlines():
+            words = re.findall(r"\w+", line)
+            sentences += [words[start : start + _SENTENCE_WORDS] for start in range(0, len(words), _SENTENCE_WORDS)]
+            count += len(words)
+        if count > _MOST_WORDS:
+            break
+    learner = Word2Vec(vector_size=64, sg=kind == KINDS[0], min_count=3, workers=1, seed=0)  # one worker repeats
+    learner.build_vocab(sentences)
+    if len(learner.wv) < 3:
+        raise WorkbenchError("The corpus is too small: fewer than three words occur three times.")
+    rates = np.linspace(0.025, 0.0001, 1 + min(20, max(2, _WORDS_SEEN // count)))
+    for epoch in range(len(rates) - 1):
+        settings = {
+            "total_examples": len(sentences),
+            "epochs": 1,
+            "start_alpha": rates[epoch],
+            "end_alpha": rates[epoch + 1],
+        }
+        label = f"word2vec ({kind}), epoch {epoch + 1} of {len(rates) - 1}"
+        yield from in_background(label, lambda _, settings=settings: learner.train(sentences, **settings))  # type: ignore[misc]
+    vectors = learner.wv
+
+    def find(word: str) -> int:
+        if (folded := word.casefold().lstrip("·")) not in vectors.key_to_index:
+            raise WorkbenchError(f"{word!r} occurs fewer than three times in the corpus.")
+        return int(vectors.key_to_index[folded])
+
+    return Space(list(vectors.index_to_key), vectors.vectors, find)

@@ -1,0 +1,65 @@
+from PySide6.QtWidgets import QPlainTextEdit
+
+from workbench.panels import (
+    STRETCH,
+    Columns,
+    CorpusPicker,
+    Form,
+    ModelPanel,
+    State,
+    Table,
+    button,
+    card,
+    heading,
+    hint,
+    settings_card,
+)
+from workbench.plugins import Job
+
+from .answering import Answers, Index, RetrievalOptions, answer, build_index
+
+_INVITATION = "Choose your documents, write a question as the prompt, and press Answer."
+
+
+class RetrievalPanel(ModelPanel):
+    title = "Retrieval"
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.result: Answers | None = None
+        self._index: Index | None = None
+        self.form = Form(RetrievalOptions, ["passages", "max_tokens"])
+        self.start = button(
+            "Answer", "Retrieve passages, and answer with and without them.", self.guarded(self._start), "primary"
+        )
+        self.note, self.passages = hint(_INVITATION), Table({"BM25": 56, "File": 110, "Passage": 0})
+        self.prompt, self.helped, self.alone = (QPlainTextEdit(readOnly=True) for _ in range(3))
+        found = card(
+            heading("Passages"), self.note, (self.passages, 1), heading("The prompt they make"), (self.prompt, 2)
+        )
+        answers = card(heading("With the passages"), self.helped, heading("Without"), self.alone)
+        settings = settings_card(CorpusPicker(state), self.start, self.form, STRETCH)
+        self.set_body(Columns((settings, 20), (found, 52), (answers, 28)))
+        state.corpus_changed.connect(self._forget)
+
+    def _forget(self) -> None:
+        self.state.bridge.cancel("retrieve")
+        self._index = None
+
+    def _start(self) -> None:
+        model, corpus, question, options = self.state.model, self.state.corpus, self.state.prompt, self.form.value()
+        assert model
+        known, title = self._index, model.title
+
+        def work() -> Job[tuple[Index, Answers]]:
+            index = known or (yield from build_index(corpus))
+            return index, (yield from answer(model, index, question, options))
+
+        self.submit("retrieve", work, lambda result: self._show(title, *result))
+
+    def _show(self, title: str, index: Index, found: Answers) -> None:
+        self._index, self.result = index, found
+        self.note.setText(f"Of {len(index.passages):,}, {len(found.passages)} match and fit the context of {title}.")
+        self.passages.set_rows(found.passages)
+        for box, text in ((self.prompt, found.prompt), (self.helped, found.helped), (self.alone, found.alone)):
+            box.setPlainText(text)

@@ -1,0 +1,69 @@
+"""What this installation has and lacks."""
+
+import platform
+import subprocess
+from importlib import import_module
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import psutil
+
+from workbench.core.plugins import plugin_folder, plugins
+from workbench.core.storage import cache_dir, data_dir, own_command
+from workbench.core.upkeep import log_path
+
+# module: what needs it
+_NEEDS = {
+    "torch": "every model",
+    "tokenizers": "models' tokenizers",
+    "tiktoken": "OpenAI's encodings",
+    "safetensors": "model files",
+    "huggingface_hub": "downloads",
+    "onnx": "the fast CPU engines and ONNX export",
+    "onnxruntime": "the fast CPU engines and ONNX export",
+    "jinja2": "chat",
+    "constriction": "compression",
+    "sklearn": "classification baselines",
+    "rensa": "finding near duplicates",
+    "pypdf": "PDF files",
+    "docx": "Word files",
+    "inscriptis": "HTML files",
+    "gensim": "word2vec",
+    "bm25s": "retrieval",
+    "PySide6": "the window",
+    "pyqtgraph": "the window",
+}
+
+
+def _window_fault() -> str | None:
+    """Qt aborts the process when it cannot start, so a child tries."""
+    tried = subprocess.run([*own_command(), "try-qt"], capture_output=True, text=True, errors="replace")
+    return (tried.stderr.strip().splitlines() or ["Qt did not start"])[0] if tried.returncode else None
+
+
+def diagnose() -> dict[str, Any]:
+    versions = {"system": platform.platform(), "python": platform.python_version()}
+    missing, devices = [], [f"cpu ({psutil.cpu_count()} threads, {psutil.virtual_memory().total / 1e9:.0f} GB)"]
+    for name, purpose in {"workbench": "", **_NEEDS}.items():
+        try:
+            module = import_module(name)
+            versions[name] = str(
+                getattr(module, "__version__", "") or version({"workbench": "lm-workbench"}.get(name, name))
+            )
+        except PackageNotFoundError:
+            versions[name] = "present"
+        except Exception as error:  # a broken binary raises all sorts
+            missing.append(f"{name}, for {purpose}: {error}")
+    if "torch" in versions:
+        torch = import_module("torch")
+        devices += [f"cuda:{n} ({torch.cuda.get_device_name(n)})" for n in range(torch.cuda.device_count())]
+        devices += ["mps"] * torch.backends.mps.is_available()
+    if "PySide6" in versions and (fault := _window_fault()):
+        missing.append(f"a display or Qt's system libraries, for the window: {fault}")
+    return {
+        "versions": versions,
+        "devices": devices,
+        "folders": {"data": data_dir(), "cache": cache_dir(), "plugins": plugin_folder(), "log": log_path()},
+        "plugins": [each.name for each in plugins() if not each.failure],
+        "missing": missing + [each.failure for each in plugins() if each.failure],
+    }
