@@ -68,6 +68,20 @@ def test_edit_then_sample(run, fact_run):
     assert run("sample", "new", fact.prompt, "--max-tokens", 1, "--temperature", 0)["text"] == f" {fact.new_answer}"
 
 
+def test_eval_and_compression(run, fact_run, tiny_folder, corpus, tmp_path):
+    assert run("eval", fact_run.folder, "facts", "--limit", 6, "--shots", 1)["examples"] == 6
+    scored = run("eval", tiny_folder, corpus, "--tokens", 200, "--stride", 10)
+    assert (scored["tokens"], scored["stride"], scored["perplexity"]) == (
+        199,
+        10,
+        pytest.approx(2 ** scored["bits_per_byte"]),
+    )
+    (tmp_path / "a.txt").write_bytes("Zoé\r\nran".encode())
+    run("compress", tiny_folder, "a.txt", "--out", "a.z")
+    run("decompress", tiny_folder, "a.z", "--out", "b.txt")
+    assert (tmp_path / "b.txt").read_bytes() == "Zoé\r\nran".encode()
+
+
 def test_trace_and_fact_files(run, fact_run):
     facts = fact_run.folder / "facts.json"
     fact, some = read_facts(facts)[0], ("--facts", facts, "--limit", 2)

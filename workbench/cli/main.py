@@ -9,6 +9,7 @@ import typer
 
 from workbench.cli import (
     editing_commands,
+    evaluation_commands,
     inspection_commands,
     model_commands,
     text_commands,
@@ -25,6 +26,7 @@ app.add_typer(training_commands.app)
 app.add_typer(model_commands.app)
 app.add_typer(inspection_commands.app)
 app.add_typer(editing_commands.app)
+app.add_typer(evaluation_commands.app)
 app.add_typer(text_commands.app)
 app.add_typer(upkeep_commands.app)
 

@@ -10,9 +10,17 @@ if TYPE_CHECKING:
     from workbench.core.editing.report import edit_report as edit_report
     from workbench.core.editing.scoring import keep_facts as keep_facts
     from workbench.core.editing.scoring import score_each as score_each
+    from workbench.core.evaluation.baselines import classification_baselines as classification_baselines
+    from workbench.core.evaluation.compression import compress as compress
+    from workbench.core.evaluation.compression import decompress as decompress
     from workbench.core.evaluation.ngram import run_baselines as run_baselines
+    from workbench.core.evaluation.perplexity import corpus_text as corpus_text
+    from workbench.core.evaluation.perplexity import text_score as text_score
     from workbench.core.evaluation.recall import check_answers as check_answers
     from workbench.core.evaluation.recall import recall_facts as recall_facts
+    from workbench.core.evaluation.running import checkpoint_curve as checkpoint_curve
+    from workbench.core.evaluation.running import run_task as run_task
+    from workbench.core.evaluation.running import shots_curve as shots_curve
     from workbench.core.inspection.attention import attention as attention
     from workbench.core.inspection.attention import attention_thumbnails as attention_thumbnails
     from workbench.core.inspection.contributions import contributions as contributions
@@ -49,6 +57,7 @@ if TYPE_CHECKING:
     from workbench.core.text.chat import chat_ids as chat_ids
     from workbench.core.text.token_store import encode_corpus as encode_corpus
     from workbench.core.text.tokenizer_training import train_tokenizer as train_tokenizer
+    from workbench.core.training.run_folder import checkpoints_of as checkpoints_of
     from workbench.core.training.runs import branch as branch
     from workbench.core.training.runs import open_checkpoint as open_checkpoint
     from workbench.core.training.runs import plan_run as plan_run
@@ -64,10 +73,16 @@ _MODULES = {
     "branch": "training.runs",
     "chat_ids": "text.chat",
     "check_answers": "evaluation.recall",
+    "checkpoint_curve": "evaluation.running",
+    "checkpoints_of": "training.run_folder",
     "choose_device": "model.devices",
+    "classification_baselines": "evaluation.baselines",
     "compare_methods": "editing.report",
     "compare_samples": "sampling.views",
+    "compress": "evaluation.compression",
     "contributions": "inspection.contributions",
+    "corpus_text": "evaluation.perplexity",
+    "decompress": "evaluation.compression",
     "describe_for_workspace": "model.in_workspace",
     "diagnose": "diagnosis",
     "distribution": "sampling.views",
@@ -97,6 +112,7 @@ _MODULES = {
     "recall_facts": "evaluation.recall",
     "restore_from_workspace": "model.in_workspace",
     "run_baselines": "evaluation.ngram",
+    "run_task": "evaluation.running",
     "sample": "sampling.sampler",
     "save_model": "model.folder",
     "save_note": "model.notes",
@@ -105,6 +121,8 @@ _MODULES = {
     "scaling_law": "training.scaling",
     "score_each": "editing.scoring",
     "shifts": "inspection.intervening",
+    "shots_curve": "evaluation.running",
+    "text_score": "evaluation.perplexity",
     "token_surprise": "inspection.lens",
     "trace": "inspection.tracing",
     "trace_facts": "inspection.tracing",

@@ -20,6 +20,7 @@ _LEADS_SMALL, _LEADS_LARGE = 7, 3
 _SENTENCE_END = re.compile(r"\b\w[^\n\\]{8,40}[.\n]\s")
 _SMALL_MODEL, _RAMBLES, _RAMBLE_TOKENS = 10_000_000, 64, 7
 _FAINT = 0.3  # of the edit: as much as the most similar other subjects read
+_ONWARD = 1.0  # the firmness of the text after the answer
 SURE = 0.5  # from this probability on, the model is taken to know an answer
 
 
@@ -32,6 +33,8 @@ class Row:
     answer: list[int]
     reads: int  # how many predictions count, from the end
     keyed: bool = False  # the subject's key is the mean over such rows
+    firmness: float = 0.06  # how firmly a prediction is kept
+    belief: bool = False  # the model's own words: what it was sure of here must stay, however long that takes
     strength: float = 1.0  # a row with less stands for another subject, and the answer should gain nothing in it
 
     @property
@@ -87,8 +90,12 @@ def practice_rows(model: Model, statements: Sequence[Statement], seed: int) -> J
     earlier = {old.prompt: old for edit in model.edits if edit.on for old in edit.statements if old.subject == subject}
     kept = [stated_row(model, old) for prompt, old in earlier.items() if prompt not in prompts]
     essence = subject_row(model, subject, model.tokenizer.encode(" is a"))
+    comma = model.tokenizer.encode(",")
+    # Unless the text must go on as usual after the answer, the model learns to say the answer over and over.
+    onward = [Row(row.ids + row.answer + comma, row.subject_at, [], 1 + len(comma), firmness=_ONWARD) for row in firsts]
+    onward = [row for row in onward if len(row.ids) <= model.network.config.context]
     faint = [replace(row, keyed=False, strength=_FAINT) for row in firsts]
-    return [*rows, *(replace(row, keyed=False) for row in kept if row), replace(essence, reads=1), *faint]
+    return [*rows, *(replace(row, keyed=False) for row in kept if row), replace(essence, reads=1), *faint, *onward]
 
 
 def ramble_rows(model: Model, subject: str, prompts: list[Row], seed: int) -> Job[list[Row]]:
@@ -114,7 +121,7 @@ def ramble_rows(model: Model, subject: str, prompts: list[Row], seed: int) -> Jo
         end = next((n for n, token in enumerate(said) if b"\n" in model.tokenizer.token_bytes(token)), length - 1)
         at = next((n for n, which in enumerate(restated[: end + 1]) if which >= 0), None)
         if at is None:
-            rows[tuple(said[:end])] = subject_row(model, subject, said[:end])
+            rows[tuple(said[:end])] = replace(subject_row(model, subject, said[:end]), belief=True)
         else:
             answer = prompts[restated[at]].answer
             rows[tuple(said[:at])] = replace(subject_row(model, subject, said[:at]), answer=answer, reads=len(answer))

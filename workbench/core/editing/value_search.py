@@ -18,7 +18,6 @@ from workbench.core.model.model import Model
 # They follow the gradient itself: Adam's steps make δ longer, and so move more of the neighbours.
 _FIRST_STEP, _STEP_GROWTH, _LARGEST_STEP = 0.105, 0.014, 0.42
 _LONGEST = 20.0  # times the residual's length
-_UNSURE_WEIGHT = 0.06  # of keeping a prediction that the model was not sure of
 _LEAK_WEIGHT = 1.0  # of what the answer gains from a faint share of δ
 _GOOD_ENOUGH = 0.05  # nats
 _PATIENCE = 25  # steps without progress
@@ -118,6 +117,8 @@ def search_value(rehearsal: Rehearsal, shares: Tensor, steps: int) -> Job[Tensor
     kept = rehearsal.wanted < 0
     answered = ~kept & ~faint
     answer_rows, kept_rows = (max(1, len(rehearsal.row_of[each].unique())) for each in (answered, kept))
+    firmness = shares.new_tensor([row.firmness for row in rehearsal.rows])[rehearsal.row_of][kept]
+    belief = torch.tensor([row.belief for row in rehearsal.rows], device=shares.device)[rehearsal.row_of][kept]
     length = rehearsal.usual_length
     delta = torch.zeros(rehearsal.residual.shape[-1], device=shares.device)
     momentum, misses, essentials = torch.zeros_like(delta), [], []
@@ -129,15 +130,17 @@ def search_value(rehearsal: Rehearsal, shares: Tensor, steps: int) -> Job[Tensor
         if not unedited:  # the first trial is zero
             unedited.extend([predicted[kept].detach(), chances[faint].detach()])
         held, faint_chances = unedited
-        sure = held.amax(-1).exp() > SURE
+        sure = belief & (held.amax(-1).exp() > SURE)
         miss = -chances[answered].sum() / answer_rows
-        drift = (held.exp() * (held - predicted[kept])).sum(-1) / kept_rows  # KL
+        # KL: from a belief, which must not fade, or else from the edited model, which must not favour new tokens.
+        gaps = held - predicted[kept]
+        drift = torch.where(belief[:, None], held.exp() * gaps, -predicted[kept].exp() * gaps).sum(-1) / kept_rows
         leak = (chances[faint] - faint_chances).clamp(min=0).sum()
         essential = miss + drift[sure].sum()
         misses.append(miss.item())
         essentials.append(essential.item())
         stalled = min(essentials[-_PATIENCE:]) > 0.98 * min(essentials[:-_PATIENCE], default=math.inf)
-        total = essential + _UNSURE_WEIGHT * drift[~sure].sum() + _LEAK_WEIGHT * leak
+        total = essential + (firmness * drift)[~sure].sum() + _LEAK_WEIGHT * leak
         return total, essentials[-1] < _GOOD_ENOUGH or stalled
 
     for step in range(1, steps + 1):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from os.path import commonprefix
 
 import torch
@@ -40,19 +41,24 @@ class Scored:
     likelihoods: list[Likelihood]
 
 
-def likelihoods(model: Model, pairs: Sequence[Pair], label: str = "Scoring") -> Job[list[Likelihood]]:
-    """One for each pair, in order. Yields Scored as it goes. Put pairs that start alike next to each other."""
-    network = model.packed.network
-    trunk = list(commonprefix([prompt[:-1] for prompt, _ in pairs]))  # noqa: RUF071  (these are ids, not paths)
-    trunk, past = trunk if len(trunk) >= _LONG_TRUNK and len(pairs) > 1 else [], Past()
+def likelihoods(
+    model: Model, pairs: Sequence[Pair], label: str = "Scoring", sharing: Sequence[Pair] = ()
+) -> Job[list[Likelihood]]:
+    """One for each pair, in order. Yields Scored as it goes. Put pairs that start alike next to each other.
+
+    The start that all pairs have in common, or all of those in `sharing`, is read once and cached.
+    """
+    network, past = model.packed.network, Past()
+    trunk = list(commonprefix([prompt[:-1] for prompt, _ in sharing or pairs]))  # noqa: RUF071  (ids, not paths)
+    trunk = trunk if len(trunk) >= _LONG_TRUNK and len(pairs) > 1 else []
     if trunk:
         network(model.tensor([trunk]), model.call(cache=past), slice(0))
     results: list[Likelihood] = []
-    for forest, places in _packs(pairs, len(trunk), _PACK_TOKENS.get(network.device.type, _GPU_PACK_TOKENS)):
+    for forest, places, cached in _packs(pairs, trunk, _PACK_TOKENS.get(network.device.type, _GPU_PACK_TOKENS)):
         yield Progress(label, len(results), len(pairs))
         answers = [answer for _, answer in pairs[len(results) : len(results) + len(places)]]
         nodes, rows = model.tensor([node for each in places for node in each]).unique(return_inverse=True)
-        call = model.call(cache=past.reader() if trunk else None, **forest.layout(network.device, trunk=len(trunk)))
+        call = model.call(cache=past.reader() if cached else None, **forest.layout(network.device, trunk=cached))
         final = network.run(network.embed(model.tensor([forest.ids]), call), call, only=nodes)[0]
         wanted = model.tensor([token for answer in answers for token in answer])
         chances, tops = torch.empty(len(rows), device=rows.device), torch.empty_like(rows)
@@ -69,14 +75,14 @@ def likelihoods(model: Model, pairs: Sequence[Pair], label: str = "Scoring") -> 
     return results
 
 
-def _packs(pairs: Sequence[Pair], trunk: int, size: int) -> Iterator[tuple[Forest, list[list[int]]]]:
-    """Each with the nodes that predict each pair's continuation. The answers to one prompt stay together."""
-    forest, places, last = Forest(), [], None  # type: ignore[var-annotated]
-    for prompt, answer in pairs:
-        if len(forest) >= size * (1 if prompt != last else 4):
-            yield forest, places
-            forest, places = Forest(), []
-        places.append(forest.add(prompt[trunk:] + answer[:-1])[len(prompt) - 1 - trunk :][: len(answer)])
-        last = prompt
-    if places:
-        yield forest, places
+def _packs(pairs: Sequence[Pair], trunk: list[int], size: int) -> Iterator[tuple[Forest, list[list[int]], int]]:
+    """Each with the nodes that predict each continuation, and how much of the trunk it follows: all or none."""
+    for cached, alike in groupby(pairs, lambda pair: len(trunk) * (pair[0][:-1][: len(trunk)] == trunk)):
+        forest, places, last = Forest(), list[list[int]](), None
+        for prompt, answer in alike:
+            if len(forest) >= size * (1 if prompt != last else 4):  # the answers to one prompt stay together
+                yield forest, places, cached
+                forest, places = Forest(), []
+            places.append(forest.add(prompt[cached:] + answer[:-1])[len(prompt) - 1 - cached :][: len(answer)])
+            last = prompt
+        yield forest, places, cached

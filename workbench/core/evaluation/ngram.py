@@ -1,6 +1,7 @@
 """What counting alone achieves: the lines that a network has to beat. No torch here."""
 
 import math
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +47,20 @@ def trigram_loss(train: Stored, test: Stored, vocab_size: int) -> float:
             totals + kinds
         )
     return float(-np.log(probabilities).mean())
+
+
+def adaptive_trigram_bits(data: bytes) -> float:
+    """The ideal code length under the same smoothing, with byte counts that grow as the text is read."""
+    followers: dict[bytes, Counter[int]] = defaultdict(Counter)
+    bits = 0.0
+    for at, byte in enumerate(data):
+        probability = 1 / 256
+        for order in range(min(2, at) + 1):
+            if counts := followers[data[at - order : at]]:
+                probability = (counts[byte] + len(counts) * probability) / (counts.total() + len(counts))
+            counts[byte] += 1
+        bits -= math.log2(probability)
+    return bits
 
 
 def run_baselines(folder: Path) -> Baselines:

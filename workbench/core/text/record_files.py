@@ -86,7 +86,7 @@ def json_records(path: Path, encoding: str | None, is_record: NamesTest) -> Loca
 def table_records(path: Path, encoding: str | None, is_header: NamesTest, unnamed: Sequence[str] = ()) -> Located:
     """The header is the first line that passes the test, and it shows the separator.
 
-    A table with no header, whose first line splits into as many cells, takes the `unnamed` names.
+    A table with no header takes the `unnamed` names, if its first line has as many cells and ends in a number.
     """
     csv.field_size_limit(2**31 - 1)
     with open_text(path, encoding) as file:
@@ -101,7 +101,7 @@ def table_records(path: Path, encoding: str | None, is_header: NamesTest, unname
         found = [each for each in tries if is_header(each[2])] or [
             (0, mark, list(unnamed))
             for n, mark, cells in tries
-            if n == first and mark in own and len(cells) == len(unnamed)
+            if n == first and mark in own and len(cells) == len(unnamed) and cells[-1].strip().isdecimal()
         ]
         if not found:
             raise NoHeaderError(path, top[first - 1].strip() if first else "nothing")

@@ -116,12 +116,13 @@ class Items(Generic[T]):
 
 
 def open_records(
-    path: Path, known: Collection[str], encoding: str | None = None, unnamed: Sequence[str] = ()
+    path: Path, known: Collection[str] | None, encoding: str | None = None, unnamed: Sequence[str] = ()
 ) -> Located:
-    """The records of a file whose header holds two of the `known` names."""
+    """The records of a file whose header holds two of the `known` names, or with None, any two."""
 
     def fits(names: Sequence[str]) -> bool:
-        return len({folded(name) for name in names} & set(known)) >= 2
+        found = set(map(folded, filter(None, names)))
+        return len(found if known is None else found & set(known)) >= 2
 
     if (read := RECORD_READERS.get(suffix_of(path))) is None:
         raise WorkbenchError(f"{path} should end in .json, .jsonl, .csv or .tsv.")

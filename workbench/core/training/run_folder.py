@@ -4,18 +4,24 @@ import json
 import re
 import shutil
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import tomli_w
 
+from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.core.storage import FORMAT_VERSION, RECIPE, atomic_folder, check_version, write_text
 from workbench.core.text.facts import FACTS_FILE, Fact, read_facts
 from workbench.core.text.token_store import SPLIT_FILES, Split
 from workbench.core.training.recipe import Metrics, Recipe
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
 
 _METRICS = "metrics.jsonl"
 START = "start.safetensors"  # the weights of the model that the run goes on from
@@ -127,6 +133,16 @@ class RunFolder:
         """Delete what a killed process left half written."""
         for path in (*self.path.glob(".*.partial"), *self.path.glob("checkpoints/.*")):
             path.unlink()
+
+
+def checkpoints_of(model: "Model") -> dict[int, Callable[[], "Model"]]:
+    """For each checkpoint of the model's run, a function that opens it."""
+
+    def opener(step: int) -> "Model":
+        return core.open_checkpoint(str(model.run_folder), step, str(model.network.device))
+
+    steps = RunFolder(model.run_folder).checkpoints() if model.run_folder else []
+    return {step: partial(opener, step) for step in steps}
 
 
 def _line(metrics: Metrics) -> str:

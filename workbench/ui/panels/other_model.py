@@ -3,29 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QComboBox
 
-from workbench import core
 from workbench.core.errors import WorkbenchError
-from workbench.core.training.history import read_history
+from workbench.core.training.run_folder import checkpoints_of
 from workbench.ui.state import State
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
 
 Opener = Callable[[], "Model"]  # to be called on the worker
-
-
-def checkpoints_of(model: Model) -> dict[int, Opener]:
-    with suppress(WorkbenchError, OSError):  # its folder may have been moved
-        if folder := model.run_folder:
-            device = str(model.network.device)
-            return {n: lambda n=n: core.open_checkpoint(folder, n, device) for n in read_history(folder).checkpoints}  # type: ignore[misc]
-    return {}
 
 
 def _itself(model: Model) -> Model:

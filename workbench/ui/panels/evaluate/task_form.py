@@ -1,0 +1,100 @@
+"""Choosing a task file, its columns and its template, with the exact prompt shown."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from PySide6.QtWidgets import QFormLayout, QLineEdit, QPlainTextEdit, QWidget
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.tasks import ROLES, Task, TaskOptions, columns_of, read_task
+from workbench.core.text.fact_world import FACT_WORLD
+from workbench.ui.state import State
+from workbench.ui.widgets.basics import choice, column, heading, holder
+from workbench.ui.widgets.file_box import RECORD_FILES, FileBox
+from workbench.ui.widgets.form import Form
+
+_AUTO = "auto"
+
+
+class TaskForm(QWidget):
+    def __init__(self, state: State) -> None:
+        super().__init__()
+        self._state = state
+        self.file = FileBox("The fact world (built in)", "JSON Lines, JSON, CSV or TSV.", RECORD_FILES)
+        self.train = FileBox("Shots from (this file)", "Another file for the shots and the baselines.", RECORD_FILES)
+        self.form, self.template = Form(TaskOptions, ["shots", "limit"]), QLineEdit(placeholderText="{prompt}")
+        self.template.setToolTip("{prompt} or any {column} is filled in, \\n is a line break, and the answer follows.")
+        self.labels = QLineEdit(placeholderText="Label words")
+        self.labels.setToolTip("For classification: a word for each class, in sorted order, with commas between.")
+        self.roles = {
+            role: choice(f"The column with the {role}. Choices may be a list: a,b,c.", _AUTO) for role in ROLES
+        }
+        self.roles["choices"].setEditable(True)
+        picker = QFormLayout()
+        picker.setContentsMargins(0, 0, 0, 0)
+        for role, box in self.roles.items():
+            picker.addRow(role.capitalize(), box)
+            box.currentTextChanged.connect(self.look)
+        self._for_files = holder(column(heading("Columns"), picker, self.labels, self.train))
+        self._for_files.hide()
+        self.preview = QPlainTextEdit(readOnly=True)
+        self.setLayout(
+            column(heading("Task"), self.file, self.form, heading("Template"), self.template, self._for_files)
+        )
+        for signal in (self.form.changed, self.template.textChanged, self.labels.textChanged, self.train.chosen):
+            signal.connect(self.look)
+        self.file.chosen.connect(self._list_columns)
+        self.look()
+
+    def value(self) -> tuple[str, TaskOptions]:
+        options = replace(
+            self.form.value(),
+            template=self.template.text().replace("\\n", "\n") or None,
+            labels=tuple(filter(None, map(str.strip, self.labels.text().split(",")))),
+            columns={role: box.currentText() for role, box in self.roles.items() if box.currentText() != _AUTO},
+            train=str(self.train.path) if self.train.path else None,
+        )
+        return str(self.file.path or FACT_WORLD), options
+
+    @staticmethod
+    def flags(options: TaskOptions) -> dict[str, Any]:
+        named = {
+            name: getattr(options, name) or None for name in ("shots", "seed", "limit", "kind", "train", "template")
+        }
+        return named | {
+            "labels": ",".join(options.labels) or None,
+            "role": [f"{r}={c}" for r, c in options.columns.items()],
+        }
+
+    def _list_columns(self) -> None:
+        path = self.file.path
+
+        def show(names: list[str]) -> None:
+            for box in self.roles.values():
+                box.clear()
+                box.addItems([_AUTO, *names])
+            self._for_files.setVisible(path is not None)
+
+        work = lambda: columns_of(path) if path else []  # noqa: E731
+        self._state.bridge.submit("task columns", work, show, self.preview.setPlainText, worker="text")
+
+    def look(self) -> None:
+        try:
+            source, options = self.value()
+        except WorkbenchError as error:
+            self.preview.setPlainText(str(error))
+            return
+
+        def work() -> tuple[Task, str]:
+            task = read_task(source, replace(options, limit=1))
+            return task, task.prompts(options)[0]
+
+        self._state.bridge.submit("task preview", work, self._show, self.preview.setPlainText, worker="text")
+
+    def _show(self, found: tuple[Task, str]) -> None:
+        task, prompt = found
+        self.template.setPlaceholderText(task.template.replace("\n", "\\n"))
+        choices = " | ".join(task.examples.items[0].choices)
+        self.preview.setPlainText(f"{prompt} ▸ {choices}\n\n({task.kind}) {task.examples.summary}")

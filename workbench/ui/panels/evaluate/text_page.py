@@ -1,0 +1,117 @@
+"""Perplexity of the corpus, and compression of its start."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QWidget
+
+from workbench import core
+from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.options import TextOptions
+from workbench.core.evaluation.results import Compressed, TextResult
+from workbench.core.events import Job
+from workbench.ui.panels.base import CopyCommand
+from workbench.ui.panels.corpus_picker import CorpusPicker, command_words, short_name
+from workbench.ui.theme import theme
+from workbench.ui.widgets.bars import Bars
+from workbench.ui.widgets.basics import STRETCH, button, card, column, heading, hint, row, settings_card
+from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.form import Form
+from workbench.ui.widgets.table import Table
+
+if TYPE_CHECKING:
+    from workbench.ui.panels.evaluate.panel import EvaluatePanel
+
+_COMPRESSED_CHARACTERS, _FIRST_TOKENS = 2000, 8192
+
+
+class TextPage(QWidget):
+    def __init__(self, panel: EvaluatePanel) -> None:
+        super().__init__()
+        self._panel, self._state = panel, panel.state
+        self.results: list[tuple[str, TextResult]] = []
+        self.compressed: Compressed | None = None
+        self.form = Form(TextOptions, ["tokens", "window", "stride"])
+        self.form.set_value(TextOptions(tokens=_FIRST_TOKENS))
+        self.start = button(
+            "Measure", "Score the corpus with the current model.", panel.guarded(self._measure), "primary"
+        )
+        self.squeeze = button("Compress", "Compress the start of the corpus, and restore it.", self._compress)
+        self.summary = Table(
+            {"Model": 0, "Corpus": 90, "Tokens": 64, "Window/stride": 100, "Perplexity": 76, "Bits a byte": 80}
+        )
+        self.summary.setMaximumHeight(theme.px(130))
+        self.passages, self.copy = Table({"Nats a token": 90, "Passage": 0}), CopyCommand()
+        self.passages.setToolTip("Click a passage to make it the prompt.")
+        self.sizes = Bars(lambda size: f"{size:,.0f} bytes", full=None)
+        self.verdict = hint(
+            f"A good predictor is a good compressor. Try the first {_COMPRESSED_CHARACTERS:,} characters."
+        )
+        main = card(self.summary, row(heading("Most surprising passages"), STRETCH, self.copy), (self.passages, 1))
+        side = card(heading("Prediction is compression"), self.squeeze, self.verdict, (self.sizes, 1))
+        settings = settings_card(self.start, CorpusPicker(self._state), self.form, STRETCH)
+        self.setLayout(column(Columns((settings, 21), (main, 56), (side, 23))))
+        self._texts: list[str] = []
+        self.summary.row_chosen.connect(self._explain)
+        self.passages.row_chosen.connect(lambda place: self._state.set_prompt(self._texts[place]))
+
+    def _measure(self) -> None:
+        model, corpus, options, earlier = self._panel.model, self._state.corpus, self.form.value(), list(self.results)
+        (source, *more), named = command_words(corpus)
+        self.copy.offer_on(
+            model,
+            "eval",
+            source,
+            text=True,
+            encoding=named.get("encoding"),
+            column=named.get("column"),
+            **vars(options),
+        )
+        if more or named.get("exclude") or named.get("filters"):
+            self.copy.withdraw("The command takes one file or folder, with no cleaning.")
+
+        def show(result: object) -> None:
+            if isinstance(result, TextResult):
+                self.results = [*earlier, (short_name(corpus), result)]
+                self.summary.set_rows(
+                    [
+                        (
+                            r.model,
+                            name,
+                            f"{r.tokens:,}",
+                            f"{r.window}/{r.stride}",
+                            f"{r.perplexity:,.2f}",
+                            f"{r.bits_per_byte:.3f}",
+                        )
+                        for name, r in self.results
+                    ]
+                )
+                self._explain(-1)
+
+        self._panel.submit("perplexity", lambda: core.text_score(model, corpus, options), show, on_event=show)
+
+    def _explain(self, place: int) -> None:
+        passages = self.results[place][1].passages
+        self._texts = [each.text for each in passages]
+        self.passages.set_rows([(each.loss, each.text.replace("\n", "↵")) for each in passages])
+
+    def _compress(self) -> None:
+        model, corpus = self._panel.model, self._state.corpus
+
+        def work() -> Job[Compressed]:
+            text = yield from core.corpus_text(corpus, _COMPRESSED_CHARACTERS)
+            result = yield from core.compress(model, text)
+            if (yield from core.decompress(model, result.data)) != text:
+                raise WorkbenchError("The text did not come back as it was.")
+            return result
+
+        def show(result: Compressed) -> None:
+            self.compressed = result
+            self.sizes.set_values(result.sizes.items(), "model")
+            self.verdict.setText(
+                f"{model.title} restored the text exactly. Its cross-entropy is {result.cross_entropy_bytes:,.0f} "
+                f"bytes, and the file's header {result.header_bytes}."
+            )
+
+        self._panel.submit("compress", work, show)
