@@ -106,7 +106,9 @@ def set_up(with_test_tools: bool) -> None:
     print(f"Setting up {ENVIRONMENT}. This takes a few minutes, once.", file=sys.stderr)
     if not succeeds(PYTHON, "-m", "pip", "--version", quiet=True):
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    if not (install_torch() and pip_install("--editable", f"{ROOT}[dev]" if with_test_tools else ROOT)):
+    # The test tools are large and little of them is ever imported, so they are not compiled ahead.
+    ours = ["--no-compile", "--editable", f"{ROOT}[dev]"] if with_test_tools else ["--editable", str(ROOT)]
+    if not (install_torch() and pip_install(*ours)):
         sys.exit("The set-up failed; the lines above say why.")
     (for_tests if with_test_tools else for_app).touch()
 

@@ -1,14 +1,19 @@
+import json
 import os
 import random
 import threading
 
 import pytest
+from filelock import FileLock
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
+if "PYTEST_XDIST_WORKER" in os.environ:  # or the workers' threads spin against each other
+    os.environ["OMP_NUM_THREADS"] = str(max(1, os.cpu_count() // int(os.environ["PYTEST_XDIST_WORKER_COUNT"])))
 
 import workbench
 from tests.support import save_tiny
 from workbench.core.text import tiktoken_tokenizer
+from workbench.core.training.recipe import Trained
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,8 +43,14 @@ def tiny(tiny_folder):
 
 @pytest.fixture(scope="session")
 def fact_run(tmp_path_factory):
-    """`workbench train facts`, with every default."""
-    return workbench.train("facts", tmp_path_factory.mktemp("runs") / "facts", device="cpu")
+    """`workbench train facts`, with every default. Workers share one."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "facts"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (about := folder.with_suffix(".json")).exists():
+            run = workbench.train("facts", folder, device="cpu")
+            about.write_text(json.dumps([run.steps, run.val_loss, run.context, run.recall]))
+    return Trained(workbench.load(folder, device="cpu"), folder.resolve(), *json.loads(about.read_text()))
 
 
 @pytest.fixture

@@ -5,10 +5,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QDialog
 
+import workbench
 from tests.support import shared
 from tests.ui.driver import Driver
+from workbench.core.storage import data_dir
 from workbench.ui.application import start
 from workbench.ui.theme import theme
 
@@ -172,6 +174,47 @@ def tokens(app, shoot):
         shoot(f"tokens-{page.title.split()[0].lower()}")
 
 
+def later_panels(app, shoot):
+    if not (app.state.model and app.state.model.run_folder):
+        app.open_model(os.environ.get("FACT_RUN") or workbench.train("facts", data_dir() / "runs" / "facts").folder)
+    app.state.set_prompt("Mira Mardale was born in")
+    page = app.panel("Evaluate").task
+    app.type(page.form.form.boxes["limit"], "60")
+    app.choose(page.other, page.other.itemText(3))
+    app.click(page.compare)
+    app.settle()
+    shoot("evaluate-tasks")
+    page.views.setCurrentIndex(3)
+    app.click(page.by_step)
+    app.settle()
+    shoot("evaluate-checkpoints")
+    theme.apply("dark", 1.0)
+    panel = app.panel("Evaluate")
+    panel.pages.setCurrentWidget(panel.text)
+    for action in (panel.text.start, panel.text.squeeze):
+        app.click(action)
+    app.settle()
+    shoot("evaluate-text")
+    app.click(app.panel("Retrieval").start)
+    app.settle()
+    shoot("plugin-retrieval")
+    theme.apply("light", 1.0)
+    panel = app.panel("Embeddings")
+    app.click(panel.train)
+    app.type(panel.query, "Paris")
+    app.settle()
+    shoot("plugin-embeddings")
+    panel = app.panel("Tune")
+    shoot("tune-data")
+    app.type(panel.form.boxes["steps"], "80")
+    app.click(panel.start)
+    app.settle()
+    shoot("tune-run")
+    app.window.menus.settings.trigger()
+    app.settle()
+    shoot("settings", app.window.findChild(QDialog))
+
+
 def main(folder, *tours):
     Path(folder).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as home:
@@ -179,12 +222,12 @@ def main(folder, *tours):
         application = QApplication([])
         app = Driver(start())
 
-        def shoot(name):
+        def shoot(name, widget=app.window):
             app.pause(400)
-            app.window.grab().save(str(Path(folder) / f"{name}.png"))
+            widget.grab().save(str(Path(folder) / f"{name}.png"))
 
         try:
-            for tour in (fact_world, gpt2, tokens, inside, editing, sampling):
+            for tour in (fact_world, gpt2, tokens, inside, editing, sampling, later_panels):
                 if not tours or tour.__name__ in tours:
                     tour(app, shoot)
         finally:

@@ -1,6 +1,6 @@
 """LM Workbench: tokenize, train, inspect, edit and sample language models. See docs/python.md."""
 
-from workbench.api import chat, edit, export, inspect, load, load_tokenizer, sample, train
+from workbench.api import chat, edit, export, inspect, load, load_tokenizer, sample, train, tune
 from workbench.core.errors import WorkbenchError
 
-__all__ = ["WorkbenchError", "chat", "edit", "export", "inspect", "load", "load_tokenizer", "sample", "train"]
+__all__ = ["WorkbenchError", "chat", "edit", "export", "inspect", "load", "load_tokenizer", "sample", "train", "tune"]

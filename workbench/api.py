@@ -12,6 +12,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.events import drain
 from workbench.core.sampling.options import Sample, SampleOptions
 from workbench.core.training.recipe import Controls, Trained, TrainOptions
+from workbench.core.tuning.options import Tuned, TuneOptions
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -55,6 +56,20 @@ def train(
     return drain(job, on_event)
 
 
+def tune(
+    model: Model,
+    source: str | Path,
+    out: str | Path,
+    *,
+    controls: Controls | None = None,
+    dtype: str = "auto",
+    on_event: OnEvent = None,
+    **options: Any,
+) -> Tuned:
+    """Tune a copy of the model on a file of records or "facts". `options` are the fields of TuneOptions."""
+    return drain(core.tune(model, source, out, TuneOptions(**options), controls, dtype), on_event)
+
+
 def inspect(model: Model, prompt: str, *, last_only: bool = False) -> dict[str, Tensor]:
     """Ids, attention patterns and feed-forward activations by site name, and logits at all positions or the last."""
     return drain(core.inspect(model, prompt, last_only=last_only))
@@ -88,7 +103,7 @@ def chat(model: Model, messages: Sequence[Message], *, on_event: OnEvent = None,
 
 
 def export(model: Model, out: str | Path, format: str = "transformers") -> Path:
-    """Write a new folder that transformers or onnxruntime loads, edits included."""
-    if format not in ("transformers", "onnx"):
-        raise WorkbenchError(f"The format must be transformers or onnx, not {format!r}.")
+    """Write a new folder that transformers or onnxruntime loads, edits included, or a LoRA run's adapter for peft."""
+    if format not in ("transformers", "onnx", "peft"):
+        raise WorkbenchError(f"The format must be transformers, onnx or peft, not {format!r}.")
     return drain(getattr(core, f"export_{format}")(model, out))

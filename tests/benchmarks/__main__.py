@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import corpus, editing, gpu, inside, models, sampling, window
+from tests.benchmarks import corpus, editing, evaluation, gpu, inside, models, sampling, tuning, window
 
 BENCHMARKS = {
     "shakespeare": models.shakespeare,
@@ -25,6 +25,13 @@ BENCHMARKS = {
     "trace": editing.trace,
     "sample": sampling.against_transformers,
     "sample-window": window.streaming,
+    "lambada": evaluation.lambada,
+    "eval": evaluation.against_the_harness,
+    "compress": evaluation.compression,
+    "tune-assistant": tuning.assistant,
+    "tune-sst2": tuning.sst2,
+    "tune-facts": tuning.built_in,
+    "tune-speed": tuning.against_trl,
     "encode": corpus.encode,
     "encode-code": corpus.encode_code,
     "memory": corpus.memory,

@@ -82,6 +82,13 @@ def test_eval_and_compression(run, fact_run, tiny_folder, corpus, tmp_path):
     assert (tmp_path / "b.txt").read_bytes() == "Zoé\r\nran".encode()
 
 
+def test_tune_and_judge(run, fact_run):
+    options = "tune", fact_run.folder, "facts", "--method", "classify", "--limit", 120, "--out", "head"
+    assert run(*options, "--plan")["validation"] == 12
+    assert run(*options, "--steps", 10)["steps"] == 10
+    assert run("judge", "head", "Ada Balara plays the harp.")["scores"].keys() == {"birthplace", "job", "instrument"}
+
+
 def test_trace_and_fact_files(run, fact_run):
     facts = fact_run.folder / "facts.json"
     fact, some = read_facts(facts)[0], ("--facts", facts, "--limit", 2)

@@ -27,7 +27,7 @@ class Driver:
     def settle(self, *running):
         """Wait until no job is left but these."""
         self.pause(60)
-        self.until(lambda: self.state.bridge.tasks.keys() <= {"watch runs", *running})
+        self.until(lambda: self.state.bridge.tasks.keys() <= {"watch runs", "watch tuning", *running})
 
     def click(self, widget, point=None):
         assert widget.isVisible()

@@ -74,7 +74,8 @@ def test_a_random_walk(app, tiny_folder, corpus, tmp_path):
             press(rng.choice([each for each in widgets if each.isVisible() and each.isEnabled()]), rng)
         app.pause(rng.choice([0, 0, 5, 30]))
 
-    state.bridge.stop("train")
+    for kind in list(state.bridge.tasks):
+        state.bridge.stop(kind)
     app.open_model(tiny_folder)
     state.set_prompt("the end")
     panel = app.panel("Attention")

@@ -14,6 +14,7 @@ from workbench.cli import (
     model_commands,
     text_commands,
     training_commands,
+    tuning_commands,
     upkeep_commands,
 )
 from workbench.cli.options import Device, Dtype
@@ -27,6 +28,7 @@ app.add_typer(model_commands.app)
 app.add_typer(inspection_commands.app)
 app.add_typer(editing_commands.app)
 app.add_typer(evaluation_commands.app)
+app.add_typer(tuning_commands.app)
 app.add_typer(text_commands.app)
 app.add_typer(upkeep_commands.app)
 

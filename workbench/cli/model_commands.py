@@ -32,6 +32,7 @@ app = typer.Typer()
 class ExportFormat(StrEnum):
     transformers = "transformers"
     onnx = "onnx"
+    peft = "peft"
 
 
 @app.command()

@@ -83,6 +83,8 @@ def watching(quiet: bool = False) -> Iterator[Callable[[object], None]]:
             note(event.summary)
         elif isinstance(event, Metrics) and event.val_loss is not None:
             note(f"step {event.step}: loss {event.loss:.3f}, validation about {event.val_loss:.3f}")
+            for name, score in (event.val_scores or {}).items():
+                note(f"  {name}: {score:.3f}")
             for pin, probability in (event.answers or {}).items():
                 note(f"  {pin}: {probability:.1%}")
             for prompt, stretches in (event.samples or {}).items():

@@ -63,6 +63,12 @@ if TYPE_CHECKING:
     from workbench.core.training.runs import plan_run as plan_run
     from workbench.core.training.runs import train as train
     from workbench.core.training.scaling import scaling_law as scaling_law
+    from workbench.core.tuning.peft_export import export_peft as export_peft
+    from workbench.core.tuning.runs import judge as judge
+    from workbench.core.tuning.runs import preview as preview
+    from workbench.core.tuning.runs import resume_tuning as resume_tuning
+    from workbench.core.tuning.runs import tune as tune
+    from workbench.core.tuning.runs import tuned_checkpoint as tuned_checkpoint
     from workbench.core.workspace import open_workspace as open_workspace
     from workbench.core.workspace import save_workspace as save_workspace
 
@@ -90,12 +96,14 @@ _MODULES = {
     "edit_report": "editing.report",
     "encode_corpus": "text.token_store",
     "export_onnx": "sampling.onnx_export",
+    "export_peft": "tuning.peft_export",
     "export_transformers": "model.folder",
     "findings": "inspection.findings",
     "head_scores": "inspection.head_scores",
     "index_triggers": "inspection.triggers",
     "inspect": "inspection.reading",
     "intervene": "inspection.intervening",
+    "judge": "tuning.runs",
     "keep_facts": "editing.scoring",
     "lens": "inspection.lens",
     "memories": "inspection.memories",
@@ -107,10 +115,12 @@ _MODULES = {
     "plan_run": "training.runs",
     "predict": "inspection.reading",
     "prepare": "sampling.preparing",
+    "preview": "tuning.runs",
     "promoters": "inspection.memories",
     "read": "inspection.reading",
     "recall_facts": "evaluation.recall",
     "restore_from_workspace": "model.in_workspace",
+    "resume_tuning": "tuning.runs",
     "run_baselines": "evaluation.ngram",
     "run_task": "evaluation.running",
     "sample": "sampling.sampler",
@@ -128,6 +138,8 @@ _MODULES = {
     "trace_facts": "inspection.tracing",
     "train": "training.runs",
     "train_tokenizer": "text.tokenizer_training",
+    "tune": "tuning.runs",
+    "tuned_checkpoint": "tuning.runs",
 }
 
 

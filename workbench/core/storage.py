@@ -105,6 +105,17 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
+def append_json_line(path: Path, record: Mapping[str, Any]) -> None:
+    """On disk when it returns. A line that a kill left unfinished does not swallow this one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        file.seek(max(0, file.tell() - 1))
+        start = b"" if file.read(1) in (b"", b"\n") else b"\n"
+        file.write(start + json.dumps({"format_version": FORMAT_VERSION, **record}).encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def read_json_object(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(path.read_bytes())

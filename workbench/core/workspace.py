@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 SUFFIX = ".workbench"
 _ABOUT, _EDITS = "workspace.json", "edits.safetensors"
 _MEMBER = re.compile(r"(model|measured|vocabularies)/\w[\w.-]*|workspace\.json|edits\.safetensors")
-_RUN_FILES = (RECIPE, "metrics.jsonl", "facts.json", "train.npy", "validation.npy", "start.safetensors")
+_RUN_FILES = (RECIPE, "metrics.jsonl", "facts.json", "train.npy", "validation.npy", "examples.json")
 _BLOCK, _QUICK_TO_PACK = 2**24, 30_000_000
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.storage import FORMAT_VERSION, check_version
+from workbench.core.storage import append_json_line, check_version
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
@@ -117,13 +116,7 @@ class ScoreLog:
 
     def append(self, **record: Any) -> dict[str, Any]:
         if self._path:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("a+b") as file:
-                file.seek(max(0, file.tell() - 1))
-                start = b"" if file.read(1) in (b"", b"\n") else b"\n"
-                file.write(start + json.dumps({"format_version": FORMAT_VERSION, **record}).encode() + b"\n")
-                file.flush()
-                os.fsync(file.fileno())
+            append_json_line(self._path, record)
         return record
 
 

@@ -15,7 +15,7 @@ from workbench.core.inspection.views import Prediction
 from workbench.core.model.cache import KVCache
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import write_tensors
-from workbench.core.model.transformer import Transformer, attention_scores
+from workbench.core.model.transformer import Attention, Transformer, attention_scores
 from workbench.core.sampling.decoding import likeliest
 
 MAX_TOKENS = 1024  # patterns grow with the square of this
@@ -58,7 +58,9 @@ class Reading:
         def rows(first: int, end: int) -> Tensor:
             bias = self.network.score_bias(layer, end - first, end)
             bias = bias if bias is None or head is None else bias[head]
-            return attention_scores(q[:, first:end], k[:, :end], bias=bias).softmax(-1)
+            attention = self.network.get_submodule(f"blocks.{layer}.attn")
+            assert isinstance(attention, Attention)
+            return attention.shares(attention_scores(q[:, first:end], k[:, :end], bias=bias), q[:, first:end], head)[0]
 
         if len(self.ids) <= 2 * _QUERY_BLOCK:
             return rows(0, len(self.ids))

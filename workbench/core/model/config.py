@@ -1,6 +1,6 @@
 """The shape and design of a transformer."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args, get_origin
 
 from workbench.core.errors import WorkbenchError
@@ -48,6 +48,9 @@ class ModelConfig:
     mlp_bias: bool = False
     head_bias: bool = False
     tied: bool = False
+    # What tuning adds. Both show in the weights, so they stay out of the repr that names a model's caches.
+    prefix: int | None = field(default=None, repr=False)  # learned keys and values that every position also reads
+    outputs: int | None = field(default=None, repr=False)  # of a task head
 
     def __post_init__(self) -> None:
         for each in fields(self):

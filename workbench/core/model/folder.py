@@ -1,6 +1,6 @@
 """Opening and saving model folders: config.json, model.safetensors and tokenizer.json."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -118,13 +118,18 @@ def export_transformers(model: Model, folder: str | Path) -> Job[Path]:
     folder = Path(folder)
     require_unused(folder)
     yield Progress(f"Exporting {model.name}")
-    config, weights = in_hub_terms(model.network.config, model.merged_weights())
+    if model.network.config.prefix:
+        raise WorkbenchError("transformers has no place for a tuned prefix. Export this model as ONNX.")
+    config, weights = in_hub_terms(replace(model.network.config, outputs=None), model.merged_weights())
+    head = {name: weights.pop(name) for name in list(weights) if name.startswith(("task_head.", "markers"))}
     family, stored = write_hub_config(config)
     stored["dtype"] = str(weights["token_table"].dtype).removeprefix("torch.")
     stored["eos_token_id"] = list(model.end_ids) if len(model.end_ids) > 1 else next(iter(model.end_ids), None)
     stored["bos_token_id"] = next(iter(model.tokenizer.start_ids or model.end_ids), None)
     with atomic_folder(folder) as scratch:
         write_tensors(scratch / WEIGHTS, write_weights(weights, family, config))
+        if head:
+            write_tensors(scratch / "task_head.safetensors", head)
         model.tokenizer.save(scratch)
         write_json(scratch / CONFIG, stored)
         if notes := read_notes(model):

@@ -36,10 +36,11 @@ def rotate(x: Tensor, turns: Tensor, config: ModelConfig) -> Tensor:
 
 
 def _turn(x: Tensor, turns: Tensor, half: int, interleaved: bool) -> Tensor:
-    if not turns.is_complex():  # this may reorder the channels, which queries and keys survive alike
+    if not turns.is_complex():
         real, imaginary = (x[..., ::2], x[..., 1::2]) if interleaved else x.split(half, dim=-1)
         cos, sin = turns.split(half, dim=-1)
-        return torch.cat([real * cos - imaginary * sin, real * sin + imaginary * cos], dim=-1)
+        parts = [real * cos - imaginary * sin, real * sin + imaginary * cos]
+        return torch.stack(parts, dim=-1).flatten(3) if interleaved else torch.cat(parts, dim=-1)
     if interleaved:  # neighbouring channels are one complex number: a single pass over memory
         pairs = torch.view_as_complex(x.float().unflatten(-1, (half, 2)))
         return torch.view_as_real(pairs * turns).flatten(-2).to(x.dtype)

@@ -115,6 +115,16 @@ class Attention(nn.Module):
         self.q_norm = Norm(config.head_width, config) if config.qk_norm else None
         self.k_norm = Norm(config.head_width, config) if config.qk_norm else None
         self.out = Linear(config.heads * config.head_width, config.width, config.attn_out_bias)
+        self.prefix = _placeholder(2, config.kv_heads, config.prefix, config.head_width) if config.prefix else None
+
+    def shares(self, scores: Tensor, q: Tensor, head: int | None = None) -> tuple[Tensor, Tensor | None]:
+        """The pattern [..., heads, T, S] for the scores of all heads or one, and the part that a prefix takes."""
+        if self.prefix is None:
+            return scores.softmax(-1), None
+        keys = self.prefix[0].repeat_interleave(self.config.heads // self.config.kv_heads, dim=0)
+        keys = keys if head is None else keys[head, None]
+        whole = torch.cat([scores, attention_scores(q, keys, keys.new_ones(1, dtype=torch.bool))], -1).softmax(-1)
+        return whole[..., : scores.shape[-1]], whole[..., scores.shape[-1] :]
 
     def forward(self, x: Tensor, turns: Tensor | None, bias: Tensor | None, call: Pass, only: Places) -> Tensor:
         config, name = self.config, f"blocks.{self.layer}.attn"
@@ -133,12 +143,20 @@ class Attention(nn.Module):
         groups = config.heads // config.kv_heads
         mask = None if call.mask is None else call.mask[:, None]
         if f"{name}.pattern" in call.hooks:
-            pattern = call.site(f"{name}.pattern", attention_scores(q, k, mask, bias).softmax(-1))
-            z = call.drop(pattern).to(v.dtype) @ v.repeat_interleave(groups, dim=1)
+            pattern, on_prefix = self.shares(attention_scores(q, k, mask, bias), q)
+            z = call.drop(call.site(f"{name}.pattern", pattern)).to(v.dtype) @ v.repeat_interleave(groups, dim=1)
+            if self.prefix is not None and on_prefix is not None:
+                z = z + on_prefix.to(v.dtype) @ self.prefix[1].repeat_interleave(groups, dim=0)
         else:
-            if bias is not None:
+            if bias is not None or self.prefix is not None:
                 allowed = _causal(q.shape[2], k.shape[2], q.device) if mask is None else mask
-                mask = torch.where(allowed, bias, -torch.inf).to(q.dtype)
+                mask = torch.where(allowed, 0.0 if bias is None else bias, -torch.inf).to(q.dtype)
+            if self.prefix is not None and mask is not None:
+                k, v = (
+                    torch.cat([x, self.prefix[n].to(x.dtype).expand(x.shape[0], -1, -1, -1)], 2)
+                    for n, x in enumerate((k, v))
+                )
+                mask = functional.pad(mask, (0, config.prefix or 0))
             causal = mask is None and q.shape[2] > 1
             z = functional.scaled_dot_product_attention(
                 q, k, v, mask, call.dropout, is_causal=causal, enable_gqa=groups > 1
@@ -210,6 +228,8 @@ class Transformer(nn.Module):
         self.final_norm = Norm(config.width, config)
         self.head = None if config.tied else _placeholder(config.vocab_size, config.width)
         self.head_bias = _placeholder(config.vocab_size) if config.head_bias else None
+        self.task_head = Linear(config.width, config.outputs, True) if config.outputs else None
+        self.markers = _placeholder(3, config.width) if config.outputs else None  # start, delimiter and extract
         self.head_product: Callable[[Tensor], Tensor] | None = None
 
     @classmethod

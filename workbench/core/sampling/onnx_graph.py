@@ -4,6 +4,7 @@ import hashlib
 import io
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -34,7 +35,7 @@ def engine_key(*parts: object) -> str:
 
 
 def graph_path(config: ModelConfig, steerable: bool) -> Path:
-    return cache_dir() / "graphs" / f"{engine_key(config, steerable)}.onnx"
+    return cache_dir() / "graphs" / f"{engine_key(asdict(config), steerable)}.onnx"
 
 
 def cache_names(config: ModelConfig, kind: str) -> list[str]:

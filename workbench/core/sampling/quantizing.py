@@ -34,7 +34,9 @@ def quantize(model: Model) -> Job[dict[str, Tensor]]:
     matrices = {
         name.removesuffix(MATRIX): matrix
         for name, matrix in graph_weights(network, network.state_dict()).items()
-        if name.endswith(MATRIX) and ".router" not in name  # a router's near ties must not flip
+        if name.endswith(MATRIX)
+        and ".router" not in name
+        and "task_head" not in name  # a router's near ties must not flip
     }
     for done, (name, matrix) in enumerate(matrices.items()):
         yield Progress("Quantizing (once a model)", done, len(matrices))

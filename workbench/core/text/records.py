@@ -116,13 +116,13 @@ class Items(Generic[T]):
 
 
 def open_records(
-    path: Path, known: Collection[str] | None, encoding: str | None = None, unnamed: Sequence[str] = ()
+    path: Path, known: Collection[str] | None, encoding: str | None = None, unnamed: Sequence[str] = (), fewest: int = 2
 ) -> Located:
-    """The records of a file whose header holds two of the `known` names, or with None, any two."""
+    """The records of a file whose header holds the `fewest` of the `known` names, or with None, of any."""
 
     def fits(names: Sequence[str]) -> bool:
         found = set(map(folded, filter(None, names)))
-        return len(found if known is None else found & set(known)) >= 2
+        return len(found if known is None else found & set(known)) >= fewest
 
     if (read := RECORD_READERS.get(suffix_of(path))) is None:
         raise WorkbenchError(f"{path} should end in .json, .jsonl, .csv or .tsv.")

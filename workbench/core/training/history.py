@@ -1,7 +1,7 @@
 """A run's record as curves, read from its folder while any process writes it. No torch here."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,7 @@ class History:
     columns: dict[str, Series]  # an entry for each step
     validated: list[Metrics]  # the lines written at checkpoints
     read_to: tuple[int, int]  # which file, and how much of it
+    scores: dict[str, Series] = field(default_factory=dict)  # of a tuning run, for each step
 
     @property
     def steps_done(self) -> int:
@@ -75,6 +76,10 @@ def read_history(folder: str | Path, earlier: History | None = None) -> History:
         },
         validated=[*earlier.validated, *(each for each in lines if each.val_loss is not None)],
         read_to=(identity, offset),
+        scores={
+            name: np.append(earlier.scores.get(name, []), [(each.scores or {}).get(name, np.nan) for each in lines])
+            for name in (lines and lines[0].scores) or earlier.scores
+        },
     )
 
 

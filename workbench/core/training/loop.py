@@ -4,21 +4,20 @@ import math
 import time
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Protocol
+
+from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.evaluation.loss import mean_loss
-from workbench.core.events import Job, Notice, Progress, Waiting, drain, relabel
+from workbench.core.events import Job, Notice, Progress, Waiting, relabel
 from workbench.core.model.folder import WEIGHTS, save_model
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import read_tensors, write_tensors
 from workbench.core.model.transformer import Transformer
 from workbench.core.text.json_tokenizer import JsonTokenizer, load_json_tokenizer
-from workbench.core.training.planning import CHECKPOINTS, validation_sample
-from workbench.core.training.probes import probe
-from workbench.core.training.ranks import whole
+from workbench.core.training.ranks import Ranks, whole
 from workbench.core.training.recipe import Controls, Metrics, Plan, Recipe, Snapshot
 from workbench.core.training.run_folder import RunFolder
-from workbench.core.training.trainer import Trainer
 
 _MOST_STEPS_BETWEEN = 500
 _SNAPSHOT_SECONDS, _SNAPSHOT_STEPS = 4.0, 10  # both must pass, so that looking stays cheap beside training
@@ -28,21 +27,47 @@ def model_of(
     run: RunFolder, recipe: Recipe, network: Transformer, step: int, tokenizer: JsonTokenizer | None = None
 ) -> Model:
     tokenizer = tokenizer or load_json_tokenizer(run.path / "tokenizer.json", run.path.name)
+    usual_ends = tokenizer.end_ids if recipe.documents > 1 or recipe.base else ()
     return Model(
         name=f"{run.path.name}, step {step}",
         source=str(run.path),
         network=network,
         tokenizer=tokenizer,
-        end_ids=tokenizer.end_ids if recipe.documents > 1 or recipe.base else (),
+        end_ids=usual_ends if recipe.end_ids is None else tuple(recipe.end_ids),
         run_folder=run.path,
         in_training=True,
     )
 
 
+Scores = dict[str, float] | None
+
+
+class Learner(Protocol):
+    """Weights, their data and their objective: all that differs between kinds of run."""
+
+    recipe: Recipe
+    steps_done: int
+    ranks: Ranks
+    checkpoints: int  # how many a run has, at least
+
+    def state(self) -> dict[str, Tensor]: ...
+
+    def restore(self, state: dict[str, Tensor], steps_done: int) -> None: ...
+
+    def snapshot(self) -> Transformer: ...
+
+    def step(self) -> tuple[float, float, Scores]:
+        """One update. Returns the batch's loss, the gradient's norm, and any other figures."""
+
+    def validate(self, model: Model) -> Job[tuple[float, Scores]]: ...
+
+    def probe(self, model: Model, metrics: Metrics, controls: Controls) -> Job[Metrics]: ...
+
+
 class Loop:
-    def __init__(self, run: RunFolder, trainer: Trainer, controls: Controls) -> None:
+    def __init__(self, run: RunFolder, trainer: Learner, controls: Controls) -> None:
         self._run, self._trainer, self._controls = run, trainer, controls
-        self._split, self._writes = run.split(), trainer.ranks.leads
+        self._writes = trainer.ranks.leads
         self._tokenizer = load_json_tokenizer(run.path / "tokenizer.json", run.path.name)
         self._best, self._began = math.inf, 0.0
         self._unwritten: Metrics | None = None
@@ -51,7 +76,7 @@ class Loop:
         """Go on from the last checkpoint, with this peak rate and length if they are given."""
         trainer, controls = self._trainer, self._controls
         with self._run.writing() if self._writes else nullcontext():
-            self._restore()
+            yield from self._restore()
             self._change(learning_rate, steps)
             yield replace(plan, recipe=trainer.recipe)
             snapshot_at = 0.0, 0
@@ -72,7 +97,7 @@ class Loop:
                     self._save_on_the_way_out()
                 raise
 
-    def _restore(self) -> None:
+    def _restore(self) -> Job[None]:
         run, trainer = self._run, self._trainer
         if steps := run.checkpoints():
             stored = read_tensors(run.checkpoint_path(steps[-1]))
@@ -90,7 +115,7 @@ class Loop:
         if has_model:
             self._best = min((each.val_loss for each in history if each.val_loss is not None), default=math.inf)
         elif trainer.steps_done or trainer.recipe.base:  # a branch or a trained model is the one to beat
-            drain(self._validate(self._snapshot()))
+            yield from self._validate(self._snapshot())
         self._began = time.perf_counter() - (history[-1].seconds if history else 0)
 
     def _change(self, learning_rate: float | None, steps: int | None) -> None:
@@ -117,13 +142,17 @@ class Loop:
     def _step(self) -> Job[None]:
         trainer = self._trainer
         rate, steps = trainer.recipe.rate(trainer.steps_done), trainer.recipe.at(trainer.steps_done).steps
-        loss, norm = map(self._finite, trainer.step())
-        metrics = Metrics(trainer.steps_done, loss, rate, norm, round(time.perf_counter() - self._began, 5))
-        at_checkpoint = (steps - trainer.steps_done) % min(_MOST_STEPS_BETWEEN, math.ceil(steps / CHECKPOINTS)) == 0
+        loss, norm, scores = trainer.step()
+        seconds = round(time.perf_counter() - self._began, 5)
+        metrics = Metrics(trainer.steps_done, self._finite(loss), rate, self._finite(norm), seconds, scores=scores)
+        at_checkpoint = (steps - trainer.steps_done) % min(
+            _MOST_STEPS_BETWEEN, math.ceil(steps / trainer.checkpoints)
+        ) == 0
         if at_checkpoint:
             self._unwritten, model = metrics, self._snapshot()
-            metrics = self._unwritten = replace(metrics, val_loss=self._finite((yield from self._validate(model))))
-            metrics = yield from probe(model, metrics, self._controls, self._split.train)
+            loss, scores = yield from self._validate(model)
+            metrics = self._unwritten = replace(metrics, val_loss=self._finite(loss), val_scores=scores)
+            metrics = yield from trainer.probe(model, metrics, self._controls)
         self._record(metrics)
         if at_checkpoint:
             self._save_checkpoint()
@@ -149,16 +178,14 @@ class Loop:
             write_tensors(self._run.checkpoint_path(self._trainer.steps_done), state)
             self._run.thin_checkpoints(self._trainer.recipe.checkpoint_mb)
 
-    def _validate(self, model: Model) -> Job[float]:
+    def _validate(self, model: Model) -> Job[tuple[float, Scores]]:
         """Estimate the validation loss. The best weights so far become the folder's model."""
-        loss = yield from relabel(
-            mean_loss(model, self._split.validation, validation_sample(self._trainer.recipe)), None
-        )
+        loss, scores = yield from relabel(self._trainer.validate(model), None)
         if loss < self._best:
             self._best = loss
             if self._writes:
                 save_model(model, self._run.path)
-        return loss
+        return loss, scores
 
     def _snapshot(self) -> Model:
         trainer = self._trainer

@@ -9,7 +9,6 @@ from collections import defaultdict
 import torch
 from torch import Tensor
 
-from workbench.core.model.transformer import Transformer
 from workbench.core.training.ranks import local, own_part, whole
 from workbench.core.training.recipe import Recipe
 
@@ -37,16 +36,17 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 class Optimizer:
     """Its state is shaped and sharded like the parameters, so a checkpoint suits any number of processes."""
 
-    def __init__(self, network: Transformer, recipe: Recipe) -> None:
+    def __init__(self, parameters: dict[str, Tensor], recipe: Recipe) -> None:
+        device = next(iter(parameters.values())).device
         self._decay = recipe.weight_decay
-        self.rate = torch.zeros((), device=network.device)
-        self.state = {"steps": torch.zeros((), device=network.device)}
+        self.rate = torch.zeros((), device=device)
+        self.state = {"steps": torch.zeros((), device=device)}
         self._by_shape: dict[torch.Size, dict[str, Tensor]] = defaultdict(dict)  # orthogonalized in one batch
         self._others: dict[str, Tensor] = {}
         self._shares: list[float] = []
         self._matrices: list[Tensor] = []
         muon = recipe.optimizer == "muon"
-        for name, parameter in network.named_parameters():
+        for name, parameter in parameters.items():
             is_matrix = name.startswith("blocks.") and parameter.ndim == 2
             self._matrices += [parameter] * is_matrix
             self.state[f"mean.{name}"] = torch.zeros_like(parameter, requires_grad=False)

@@ -80,6 +80,7 @@ class Recipe:
     tokenizer: str
     documents: int  # with more than one, each ends in the end token
     base: str | None = None  # the model that the run goes on from
+    end_ids: list[int] | None = None  # if not the tokenizer's
     seed: int
     steps: int
     context: int
@@ -91,6 +92,7 @@ class Recipe:
     weight_decay: float
     checkpoint_mb: int
     changes: tuple[Change, ...] = ()
+    tuning: dict[str, Any] | None = None  # a tuning run's options; `context` is then a record's mean length
     model: ModelConfig
 
     def __post_init__(self) -> None:
@@ -110,7 +112,12 @@ class Recipe:
         """Every setting on one level."""
         settings = self.to_dict()
         changes = "; ".join(f"rate {c.learning_rate:g} of {c.steps} steps at {c.step}" for c in self.changes) or "none"
-        return settings.pop("model") | settings | {"steps": self.last_step, "changes": changes}
+        return (
+            settings.pop("model")
+            | settings.pop("tuning", {})
+            | settings
+            | {"steps": self.last_step, "changes": changes}
+        )
 
     @property
     def step_tokens(self) -> int:
@@ -158,11 +165,18 @@ class Plan:
     train_tokens: int
     memory: int  # bytes, roughly
     seconds: float | None  # of steps, where the machine's speed was measured
+    trainable: int = 0  # of a tuning run, whose `memory` is the optimizer's
 
     @property
     def summary(self) -> str:
         recipe, model = self.recipe, self.recipe.model
         tokens = recipe.last_step * recipe.step_tokens
+        if recipe.tuning:
+            return (
+                f"{recipe.tuning['method']} ({recipe.tuning['part']}): {self.trainable:,} of {model.parameters:,} "
+                f"parameters train, for {recipe.last_step:,} steps of {recipe.batch} from {recipe.documents:,} "
+                f"records, on {self.placement}."
+            )
         parts = ", ".join(f"{count:,} {part}" for part, count in model.parts.items())
         time = f" and {self.seconds:,.0f} s" if self.seconds else ""
         text = (
@@ -176,7 +190,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Metrics:
-    """One line of metrics.jsonl. The fields from `val_loss` on are filled at checkpoints."""
+    """One line of metrics.jsonl. The fields from `val_loss` on, but for `scores`, are filled at checkpoints."""
 
     step: int
     loss: float
@@ -187,6 +201,8 @@ class Metrics:
     induction: float | None = None  # the best head's score
     answers: dict[str, float] | None = None
     samples: dict[str, list[tuple[str, bool]]] | None = None  # by prompt: (text, whether the corpus has it)
+    scores: dict[str, float] | None = None  # of a tuning run: on this step's batch
+    val_scores: dict[str, float] | None = None
 
 
 @dataclass(frozen=True)

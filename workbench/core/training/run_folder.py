@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 _METRICS = "metrics.jsonl"
 START = "start.safetensors"  # the weights of the model that the run goes on from
-_MATERIAL = (*SPLIT_FILES, "tokenizer.json", "tokenizer_config.json", FACTS_FILE, START)
+_MATERIAL: tuple[str, ...] = (*SPLIT_FILES, "tokenizer.json", "tokenizer_config.json", FACTS_FILE, START)
+_MATERIAL += ("examples.json", "before.json", "reward.safetensors")  # of a tuning run
 
 
 def read_recipe(path: Path) -> Recipe:

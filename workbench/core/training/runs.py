@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.loss import mean_loss
 from workbench.core.evaluation.recall import check_answers
@@ -22,6 +23,7 @@ from workbench.core.text.token_store import SPLIT_FILES
 from workbench.core.training.design import Design
 from workbench.core.training.loop import Loop, model_of
 from workbench.core.training.planning import FINAL_VALIDATION_TOKENS, corpus_name, describe, plan, prepare
+from workbench.core.training.pretraining import Pretraining
 from workbench.core.training.ranks import Ranks
 from workbench.core.training.recipe import Controls, Plan, Recipe, Trained, TrainOptions
 from workbench.core.training.run_folder import START, RunFolder, read_recipe
@@ -64,8 +66,10 @@ def train(
     recipe = run.recipe()
     if resume:
         _check_resumable(recipe, corpus, options)
-    start = read_tensors(run.path / START) if recipe.base else None
-    loop = Loop(run, Trainer(recipe, run.split().train, ranks, bf16, start), controls or Controls())
+    if recipe.tuning:  # tuning lies above this layer, so it is reached by name
+        tuned = yield from core.resume_tuning(out, options.learning_rate, options.steps, controls, device, dtype)
+        return Trained(tuned.model, run.path, tuned.steps, tuned.val_loss, recipe.model.context, None)
+    loop = Loop(run, Pretraining(run, ranks, bf16), controls or Controls())
     started = describe(recipe, len(run.split().train), ranks.device, bf16, seconds)
     yield from loop.run(started, *((options.learning_rate, options.steps) if resume else (None, None)))
     ranks.wait()
@@ -99,6 +103,8 @@ def _create(
         if corpus is None and all((beside.path / name).is_file() for name in SPLIT_FILES):
             beside.copy_to(run.path, recipe)
             return None
+        if recipe.tuning:
+            raise WorkbenchError("A tuning run is repeated from its own folder, with no corpus given.")
         corpus = corpus or recipe.corpus
         base = (yield from open_model(recipe.base, str(device))) if recipe.base else None
         options = TrainOptions(seed=recipe.seed, tokenizer=None if base else recipe.tokenizer)
@@ -114,7 +120,10 @@ def _create(
         raise WorkbenchError(f"The recipe was made for another text: {material.name} gives other tokens.")
     Trainer.check(recipe, device, Ranks(device).count)
     with atomic_folder(run.path) as scratch:
-        RunFolder(scratch).write_recipe(replace(recipe, corpus=material.name, documents=material.documents))
+        ends = list(base.end_ids) if base and base.end_ids else None
+        RunFolder(scratch).write_recipe(
+            replace(recipe, corpus=material.name, documents=material.documents, end_ids=ends)
+        )
         material.tokenizer.save(scratch)
         for name in SPLIT_FILES:  # its own copy: the cache may be cleared, and the corpus may change
             shutil.copyfile(material.split.folder / name, scratch / name)
@@ -148,6 +157,8 @@ def branch(parent: str | Path, step: int, out: str | Path) -> None:
 
 def open_checkpoint(folder: str | Path, step: int, device: str = "auto") -> Model:
     run, where = RunFolder(folder), choose_device(device)
+    if run.recipe().tuning:
+        return core.tuned_checkpoint(run, step, where)
     stored = read_tensors(run.checkpoint(step))
     weights = {name: each.to(where, copy=True) for name, each in stored.items() if not name.startswith("optimizer.")}
     return model_of(run, run.recipe(), Transformer.with_weights(run.recipe().model, weights), step)

@@ -91,7 +91,7 @@ class Trainer:
         weights = {name: each.to(device, torch.float32, copy=True).contiguous() for name, each in given.items()}
         self.network = Transformer.with_weights(recipe.model, weights).requires_grad_()
         self._forward = ranks.wrap(self.network)
-        self._optimizer = Optimizer(self.network, recipe)
+        self._optimizer = Optimizer(dict(self.network.named_parameters()), recipe)
         # A captured graph reads and writes fixed addresses, so the batch and report have theirs.
         self._batch = torch.zeros(recipe.batch // ranks.count, recipe.context + 1, dtype=torch.long, device=device)
         self._report = torch.zeros(2, device=device)
@@ -120,7 +120,7 @@ class Trainer:
             local(tensor).copy_(own_part(state[name], tensor))
         self.steps_done = steps_done
 
-    def step(self) -> list[float]:
+    def step(self) -> tuple[float, float, dict[str, float] | None]:
         """Make one update. Returns the batch's loss before it, and the gradient's norm."""
         self._batch.copy_(batch_at(self._ids, self.recipe, self.steps_done)[self.ranks.rank :: self.ranks.count])
         self._optimizer.rate.fill_(self.recipe.rate(self.steps_done))
@@ -130,7 +130,8 @@ class Trainer:
             else:
                 self._update()
         self.steps_done += 1
-        return self._report.tolist()
+        loss, norm = self._report.tolist()
+        return loss, norm, None
 
     def _update(self) -> None:
         self.network.zero_grad()

@@ -12,14 +12,15 @@ from workbench.ui.widgets.curves import Curve, CurvePlot
 
 _LOSS, _INDUCTION, _PINS = "loss", "induction score", "pinned answers"
 _MEASURES = (_LOSS, "learning rate", "gradient norm", "tokens a second", _INDUCTION, _PINS)
+_SCORES = ("accuracy", "reward", "KL")
 
 
 class RunCurves(QWidget):
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, watcher: Watcher, tuning: bool = False) -> None:
         super().__init__()
         self._watcher = watcher
         self.measure, self.unit = (
-            choice("What to plot.", *_MEASURES),
+            choice("What to plot.", *((_LOSS, *_SCORES, *_MEASURES[1:4]) if tuning else _MEASURES)),
             choice("Bits a byte compare across tokenizers.", *UNITS),
         )
         self.axis = choice("What to plot it against.", *AXES)
@@ -55,8 +56,10 @@ class RunCurves(QWidget):
         if not self.isVisible():
             return
         measure, axis = self.measure.currentText(), self.axis.currentText()
+        tuned = any(each.recipe.tuning for each in self._watcher.histories)  # its loss may not be in nats a token
+        self.unit.setVisible(not tuned)
         self.unit.setEnabled(measure == _LOSS)
-        title = f"loss ({self.unit.currentText()})" if measure == _LOSS else measure
+        title = f"loss ({self.unit.currentText()})" if measure == _LOSS and not tuned else measure
         self.plot.set_axes(axis, title, self.log_x.isChecked(), self.log_y.isChecked())
         histories = [each for each in self._watcher.histories if each.steps_done]
         self.plot.set_curves([curve for place, each in enumerate(histories) for curve in self._curves(each, place)])
@@ -89,6 +92,15 @@ class RunCurves(QWidget):
                 for pin, probability in (metrics.answers or {}).items():
                     pins.setdefault(pin, {})[metrics.step] = probability
             return [at_checkpoints(pin, values, color + n) for n, (pin, values) in enumerate(pins.items())]
+        if measure in _SCORES or (measure == _LOSS and history.recipe.tuning):
+            values = history.columns[_LOSS] if measure == _LOSS else history.scores.get(measure)
+            held = {
+                m.step: {_LOSS: m.val_loss or 0, **(m.val_scores or {})}.get(measure, np.nan) for m in history.validated
+            }
+            if values is None:
+                return []
+            own = Curve(f"{owner}training", history.x(axis), smoothed(values, over), color)
+            return [own, at_checkpoints("held out", held, color or 1)]
         if measure != _LOSS:
             values = history.columns.get(measure.replace(" ", "_"), history.tokens_per_second)
             return [Curve(owner + measure, history.x(axis), smoothed(values, over), color)]

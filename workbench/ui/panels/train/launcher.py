@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,12 +15,11 @@ from workbench.core.events import Job, Notice
 from workbench.core.storage import data_dir, unused_folder
 from workbench.core.text.corpus import Corpus
 from workbench.core.training.recipe import Controls, Plan, Recipe, Snapshot, Trained, TrainOptions
+from workbench.core.tuning.options import Tuned
 from workbench.ui.state import State
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
-
-_KIND = "train"
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Order:
     recipe: Recipe | None = None
     folder: Path | None = None
     step: int | None = None
+    job: Callable[[Path, Controls], Job[Tuned]] | None = None  # in place of all these: a tuning run in that folder
 
 
 class Launcher(QObject):
@@ -41,9 +42,9 @@ class Launcher(QObject):
     ended = Signal(str)
     failed = Signal(str)
 
-    def __init__(self, state: State, parent: QObject) -> None:
+    def __init__(self, state: State, parent: QObject, kind: str = "train") -> None:
         super().__init__(parent)
-        self._state = state
+        self._state, self._kind = state, kind
         self.controls, self.queue = Controls(snapshots=True), deque[Order]()
         self.folder: Path | None = None  # of the run under way
         self.travelling = False  # the user is looking at a checkpoint, which a snapshot must not displace
@@ -55,7 +56,7 @@ class Launcher(QObject):
             self._next()
 
     def stop(self) -> None:
-        self._state.bridge.stop(_KIND)
+        self._state.bridge.stop(self._kind)
 
     def _next(self) -> None:
         order, controls, device, dtype = self.queue.popleft(), self.controls, self._state.device, self._state.dtype
@@ -64,7 +65,9 @@ class Launcher(QObject):
         controls.paused, controls.learning_rate, controls.steps = False, None, None
         self._shown = self.travelling = False
 
-        def work() -> Job[Trained]:
+        def work() -> Job[Trained | Tuned]:
+            if order.job:
+                return order.job(folder, controls)
             if order.folder and order.step is not None:
                 core.branch(order.folder, order.step, folder)
             return core.train(
@@ -80,7 +83,7 @@ class Launcher(QObject):
             )
 
         self._state.bridge.submit(
-            _KIND,
+            self._kind,
             work,
             self._finish,
             self._fail,
@@ -99,9 +102,12 @@ class Launcher(QObject):
             )  # after the first, the user may look elsewhere
             self._shown = True
 
-    def _finish(self, run: Trained) -> None:
+    def _finish(self, run: Trained | Tuned) -> None:
         if not self.travelling:
             self._state.keep(run.model)
+        if isinstance(run, Tuned):
+            self._end(f"{run.summary} Saved as {run.folder.name}.")
+            return
         recall = "" if run.recall is None else f" It recalls {run.recall:.1%} of its facts, over all phrasings."
         self._end(f"Validation loss {run.val_loss:.3f} after {run.steps:,} steps.{recall} Saved as {run.folder.name}.")
 

@@ -15,21 +15,21 @@ from workbench.ui.state import State
 if TYPE_CHECKING:
     from workbench.core.evaluation.ngram import Baselines
 
-_KIND, _POLL_MILLISECONDS = "watch runs", 1000  # each redraw stalls a training step
+_POLL_MILLISECONDS = 1000  # each redraw stalls a training step
 
 
 class Watcher(QObject):
     changed = Signal()
     failed = Signal(str)
 
-    def __init__(self, state: State, parent: QObject) -> None:
+    def __init__(self, state: State, parent: QObject, kind: str = "watch runs") -> None:
         super().__init__(parent)
-        self._state = state
+        self._state, self._kind = state, kind
         self.folders: list[Path] = []  # the one on show, then those laid over it
         self.histories: list[History] = []
         self.baselines: dict[Path, Baselines] = {}
         self._timer = QTimer(self, interval=_POLL_MILLISECONDS)
-        self._timer.timeout.connect(lambda: None if _KIND in state.bridge.tasks else self.poll())
+        self._timer.timeout.connect(lambda: None if self._kind in state.bridge.tasks else self.poll())
 
     @property
     def shown(self) -> History | None:
@@ -51,7 +51,7 @@ class Watcher(QObject):
                 each.folder: known.get(each.folder) or core.run_baselines(each.folder) for each in histories
             }
 
-        self._state.bridge.submit(_KIND, work, self._update, self._fail, on_stop=self._timer.stop, worker="text")
+        self._state.bridge.submit(self._kind, work, self._update, self._fail, on_stop=self._timer.stop, worker="text")
 
     def _update(self, result: tuple[list[History], dict[Path, Baselines]]) -> None:
         if list(map(id, result[0])) != list(map(id, self.histories)):

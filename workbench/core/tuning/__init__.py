@@ -1,0 +1,1 @@
+"""Objectives for the training loop that take a base model further."""

@@ -1,0 +1,94 @@
+"""What a user asks of tuning, what it would cost, and what comes back. Importable without torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from workbench.core.model.config import ModelConfig
+from workbench.core.settings import MAX_SEED, Checked, one_of, setting
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+
+METHODS = {
+    "sft": "Instruction tuning: learn the responses, and nothing of the prompts.",
+    "classify": "A task head, as in GPT-1: classes, entailment, similarity or multiple choice.",
+    "dpo": "Prefer the chosen answer of each pair to the rejected one.",
+    "kto": "Learn from answers that are each labelled good or bad.",
+    "reward": "A head that scores answers, from rankings or pairs.",
+    "ppo": "Raise a reward, less a penalty for straying from the model as it is.",
+    "distill": "Teach a student with fewer layers to predict as the model does.",
+}
+PARTS = ("lora", "all", "adapters", "prefix")
+EXAMPLES, BEFORE, REWARD_WEIGHTS = "examples.json", "before.json", "reward.safetensors"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneOptions(Checked):
+    """Whatever is None follows from the method, the data and the model's size."""
+
+    method: str = one_of("sft", "Method", "The objective.", *METHODS)
+    part: str | None = one_of(None, "Trains", "By default LoRA; all weights for a small model or a student.", *PARTS)
+    steps: int | None = setting(None, "Steps", "How many updates to make.", 1, 10**8)
+    batch: int | None = setting(None, "Batch", "How many records go into one update.", 1, 4096)
+    learning_rate: float | None = setting(None, "Learning rate", "AdamW's peak rate.", 1e-6, 10)
+    rank: int = setting(8, "Rank", "LoRA's rank, the adapters' width, or the prefix's length.", 1, 1024)
+    seed: int = setting(0, "Seed", "Fixes the split, the order of records and the new weights.", 0, MAX_SEED)
+    limit: int | None = setting(None, "Records", "Take the first so many.", 1, 10**8)
+    beta: float = setting(
+        0.1, "Beta", "For dpo and kto, how firmly to stay near the model; for ppo, at first.", 1e-4, 100
+    )
+    lm_weight: float | None = setting(
+        None, "LM weight", "Of the language-model loss: 0.5 for classify, 0 for ppo.", 0, 100
+    )
+    target_kl: float = setting(6.0, "KL target", "For ppo, the nats a response to stay under.", 0.01, 1000)
+    max_tokens: int = setting(16, "Response", "For ppo, the tokens sampled after each prompt.", 1, 1024)
+    student_layers: int | None = setting(None, "Student layers", "By default half the teacher's.", 1, 96)
+    teacher_weight: float = setting(0.9, "Teacher weight", "The rest is the text's own loss; 0 trains alone.", 0, 1)
+    temperature: float = setting(1.0, "Temperature", "For distill, softens both distributions.", 0.1, 20)
+    reward: str | None = None  # for ppo: a reward model's run folder, or else a word whose presence scores 1
+    validation: str | None = None  # a file of held-out records; by default a tenth of the file's own
+
+
+@dataclass(frozen=True)
+class Cost:
+    part: str
+    trainable: int
+    optimizer_bytes: int  # gradients and AdamW's two moments, in fp32
+
+
+def costs(config: ModelConfig, rank: int) -> list[Cost]:
+    """Of the matrices; norms, biases and any task head are left out."""
+    width, ups = config.width, 2 if config.gated else 1
+    sides = 2 * width + sum(config.qkv_widths) + config.qkv_widths[0] + (ups + 1) * (width + config.mlp_width)
+    counts = {
+        "lora": config.layers * rank * sides,
+        "all": config.parameters,
+        "adapters": config.layers * rank * width * (ups + 1),
+        "prefix": config.layers * rank * 2 * config.qkv_widths[1],
+    }
+    return [Cost(part, count, 12 * count) for part, count in counts.items()]
+
+
+@dataclass(frozen=True)
+class Preview:
+    tokens: list[list[tuple[str, bool]]]  # the first record's texts: each token, and whether the loss counts it
+    train: int
+    validation: int
+    problems: list[str]
+
+
+@dataclass(frozen=True)
+class Tuned:
+    model: Model  # the best checkpoint
+    folder: Path
+    steps: int
+    val_loss: float  # the method's own loss, over all held-out records
+    scores: dict[str, float]  # on the same records
+
+    @property
+    def summary(self) -> str:
+        scores = "".join(f", {name} {value:,.{0 if value >= 1000 else 3}f}" for name, value in self.scores.items())
+        return f"After {self.steps:,} steps, on held-out records: loss {self.val_loss:.3f}{scores}."

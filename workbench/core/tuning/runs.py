@@ -1,0 +1,238 @@
+"""Starting and finishing a tuning run, and using the head that it leaves."""
+
+import json
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+import torch
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.events import Job, Notice, Progress
+from workbench.core.inspection.reference_text import reference_text
+from workbench.core.model.devices import choose_device
+from workbench.core.model.folder import open_model
+from workbench.core.model.model import Model
+from workbench.core.model.tensor_files import read_tensors, write_tensors
+from workbench.core.model.transformer import Transformer
+from workbench.core.storage import FORMAT_VERSION, RECIPE, atomic_folder, require_unused, write_text
+from workbench.core.text.corpus import Corpus
+from workbench.core.text.fact_world import FACT_WORLD
+from workbench.core.text.facts import FACTS_FILE
+from workbench.core.text.token_store import SPLIT_FILES, encode_corpus
+from workbench.core.training.loop import Loop, model_of
+from workbench.core.training.recipe import Controls, Plan, Recipe
+from workbench.core.training.run_folder import START, RunFolder
+from workbench.core.training.trainer import uses_bf16
+from workbench.core.tuning.examples import MARKERS, Example, Formatter, Material, head_rows, read_material
+from workbench.core.tuning.fact_records import REWARDED_WORD
+from workbench.core.tuning.options import EXAMPLES, REWARD_WEIGHTS, Preview, Tuned, TuneOptions, costs
+from workbench.core.tuning.parts import tuned_config
+from workbench.core.tuning.reading import last_outputs
+from workbench.core.tuning.tuner import SMALL_MODEL, Tuner
+
+# AdamW's rate for a model trained here, and for a large one. Preferences need a gentler one.
+_RATES = {"all": (2e-3, 5e-5), "lora": (5e-3, 1e-3), "adapters": (1e-2, 3e-3), "prefix": (1e-1, 3e-2)}
+_GENTLER = {"dpo": 0.3, "kto": 0.3, "ppo": 0.3, "distill": 3.0}
+_TEXT_TOKENS, _MOST_WINDOWS, _PROBLEMS_TOLD = 64, 50_000, 50
+_MARKER_LABELS = dict(zip(MARKERS, ("⟨start⟩", "⟨delimiter⟩", "⟨extract⟩"), strict=True))
+
+
+def _material(model: Model, source: str | Path, options: TuneOptions) -> Job[Material]:
+    context = model.network.config.context
+    if options.method != "distill":
+        yield Progress("Reading the records")
+        return read_material(source, model.tokenizer, model.end_ids, context, options)
+    split, size = (yield from encode_corpus(Corpus.of(source), model.tokenizer)), min(context, _TEXT_TOKENS)
+    sides = []
+    for ids, most in ((split.train, options.limit or _MOST_WINDOWS), (split.validation, _MOST_WINDOWS // 100)):
+        starts = range(0, len(ids) - size + 1, size)
+        if not starts:
+            raise WorkbenchError(f"{source} is too short: a tenth of it should hold {size} tokens.")
+        rows = [ids[start : start + size].tolist() for start in starts[:: -(-len(starts) // most)]]
+        sides.append([Example([row], [list(range(1, size))]) for row in rows])
+    return Material(sides[0], sides[1], model.tokenizer, model.end_ids)
+
+
+def preview(model: Model, source: str | Path, options: TuneOptions) -> Job[Preview]:
+    material = yield from _material(model, source, options)
+    first = material.train[0]
+    tokens = [
+        [
+            (_MARKER_LABELS.get(token) or model.tokenizer.label(token), place in counted)
+            for place, token in enumerate(row)
+        ]
+        for row, counted in zip(
+            first.rows, first.counted if options.method != "reward" else [[len(r) - 1] for r in first.rows], strict=True
+        )
+    ]
+    return Preview(tokens, len(material.train), len(material.validation), material.problems)
+
+
+def _resolved(model: Model, source: str | Path, options: TuneOptions, records: int) -> TuneOptions:
+    small, method = model.network.config.parameters < SMALL_MODEL, options.method
+    part = options.part or ("all" if small or method == "distill" else "lora")
+    batch = options.batch or (16 if small or method in ("classify", "ppo") else 8)
+    if method == "ppo" and not options.reward and source != FACT_WORLD:
+        raise WorkbenchError("ppo needs a reward: the run folder of a reward model, or a word to reward.")
+    usual_steps = (100 if method == "ppo" else 300) if small else min(2000, max(50, records // batch))
+    return replace(
+        options,
+        part=part,
+        batch=batch,
+        steps=options.steps or usual_steps,
+        learning_rate=options.learning_rate or _RATES[part][not small] * _GENTLER.get(method, 1),
+        lm_weight=0.5 * (method == "classify") if options.lm_weight is None else options.lm_weight,
+        reward=(options.reward or REWARDED_WORD) if method == "ppo" else None,
+    )
+
+
+def _reward_model(model: Model, name: str) -> Job[Model | None]:
+    if not (Path(name).is_dir() or Path(name).name != name):  # a word
+        return None
+    judge = yield from open_model(name, "cpu", "fp32")
+    if judge.network.config.outputs != 1 or judge.tokenizer.fingerprint != model.tokenizer.fingerprint:
+        raise WorkbenchError(f"{name} is not a reward model with the tokenizer of {model.name}.")
+    if judge.network.config.context < model.network.config.context:
+        raise WorkbenchError(f"{name} reads fewer tokens at once than {model.name}.")
+    return judge
+
+
+def _create(run: RunFolder, model: Model, source: str | Path, options: TuneOptions) -> Job[None]:
+    if (run.path / RECIPE).exists():
+        raise WorkbenchError(f"{run.path} already holds a run. Resume it, or choose another folder.")
+    require_unused(run.path)
+    material = yield from _material(model, source, options)
+    for problem in material.problems[:_PROBLEMS_TOLD]:
+        yield Notice(f"Left out: {problem}.")
+    if len(material.problems) > _PROBLEMS_TOLD:
+        yield Notice(f"Left out: {len(material.problems) - _PROBLEMS_TOLD:,} more records.")
+    options, base = _resolved(model, source, options, len(material.train)), model.network.config
+    judge = (yield from _reward_model(model, options.reward)) if options.reward else None
+    assert options.steps and options.batch and options.learning_rate
+    recipe = Recipe(
+        corpus=str(source if source == FACT_WORLD else Path(source).resolve()),
+        tokenizer=model.tokenizer.name,
+        documents=len(material.train),
+        base=model.source,
+        end_ids=list(material.end_ids),
+        seed=options.seed,
+        steps=options.steps,
+        context=min(8192, max(2, round(mean(sum(map(len, each.rows)) for each in material.train)))),
+        batch=options.batch,
+        optimizer="adamw",
+        learning_rate=options.learning_rate,
+        embedding_share=1.0,
+        dropout=0.0,
+        weight_decay=0.0,
+        checkpoint_mb=2000,
+        tuning={name: value for name, value in asdict(options).items() if value is not None},
+        model=tuned_config(base, options, {"classify": max(1, len(material.labels)), "reward": 1}.get(options.method)),
+    )
+    sides = {"train": material.train, "validation": material.validation}
+    stored = {"format_version": FORMAT_VERSION, "base": asdict(base), "base_edited": bool(model.updates)}
+    stored |= {"labels": material.labels, "reward": judge and asdict(judge.network.config)}
+    stored["pretraining"] = (yield from reference_text(model)).tolist() if options.reward and options.lm_weight else []
+    yield Progress("Copying the model into the run")
+    with atomic_folder(run.path) as scratch:
+        RunFolder(scratch).write_recipe(recipe)
+        material.tokenizer.save(scratch)
+        write_text(scratch / EXAMPLES, json.dumps(stored | {k: list(map(vars, v)) for k, v in sides.items()}))
+        for name, examples in zip(SPLIT_FILES, sides.values(), strict=True):  # the text for edits and triggers
+            ids = np.array([token for each in examples for token in each.rows[0] if token >= 0], np.int32)
+            np.save(scratch / name, np.resize(ids, max(len(ids), 2 * _TEXT_TOKENS)))
+        write_tensors(scratch / START, model.merged_weights())
+        if judge:
+            write_tensors(scratch / REWARD_WEIGHTS, judge.merged_weights())
+        if model.run_folder and (model.run_folder / FACTS_FILE).is_file():
+            shutil.copyfile(model.run_folder / FACTS_FILE, scratch / FACTS_FILE)
+
+
+def tune(
+    model: Model,
+    source: str | Path,
+    out: str | Path,
+    options: TuneOptions,
+    controls: Controls | None = None,
+    dtype: str = "auto",
+) -> Job[Tuned]:
+    """Tune a copy of the model, edits included, on a file of records or `facts`. Yields what `train` yields."""
+    yield from _create(RunFolder(out), model, source, options)
+    device = str(model.network.device)
+    del model  # the run has its own copy
+    return (yield from resume_tuning(out, controls=controls, device=device, dtype=dtype))
+
+
+def resume_tuning(
+    folder: str | Path,
+    learning_rate: float | None = None,
+    steps: int | None = None,
+    controls: Controls | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+) -> Job[Tuned]:
+    run, where = RunFolder(folder), choose_device(device)
+    tuner = Tuner(run, where, uses_bf16(dtype, where))
+    cost = next(each for each in costs(tuner.recipe.model, tuner.options.rank) if each.part == tuner.options.part)
+    plan = Plan(
+        tuner.recipe,
+        str(where),
+        tuner.recipe.documents * tuner.recipe.context,
+        cost.optimizer_bytes,
+        None,
+        cost.trainable,
+    )
+    yield from Loop(run, tuner, controls or Controls()).run(plan, learning_rate, steps)
+    best = yield from open_model(run.path, str(where), "fp32")
+    loss, scores = yield from tuner.score(best.network, tuner.validation)
+    if tuner.options.method == "distill":
+        scores["teacher's loss"], _ = yield from tuner.score(tuner.base, tuner.validation)
+        for name, network in (("student", best.network), ("teacher", tuner.base)):
+            scores |= {f"{name}'s parameters": network.config.parameters, f"{name}'s tokens a second": _speed(network)}
+    return Tuned(best, run.path, run.recipe().last_step, loss, scores)
+
+
+def _speed(network: Transformer) -> float:
+    ids, times = torch.zeros(4, min(_TEXT_TOKENS, network.config.context), dtype=torch.long, device=network.device), []
+    for _ in range(3):
+        started = time.perf_counter()
+        network(ids)[0, 0, 0].item()
+        times.append(time.perf_counter() - started)
+    return ids.numel() / min(times)
+
+
+def tuned_checkpoint(run: RunFolder, step: int, device: torch.device) -> Model:
+    tuner = Tuner(run, device)
+    tuner.restore(read_tensors(run.checkpoint(step)), step)
+    return model_of(run, tuner.recipe, tuner.snapshot(), step)
+
+
+def judge(model: Model, texts: Sequence[str]) -> dict[str, float]:
+    """What a tuned head says. A classifier takes a text or a pair; the others a prompt and then its answers."""
+    run = RunFolder(model.run_folder) if model.run_folder and model.network.task_head else None
+    if run is None or not all(each.strip() for each in texts):
+        raise WorkbenchError("This needs the run of a classify or reward tuning, and texts that are not empty.")
+    stored = json.loads((run.path / EXAMPLES).read_bytes())
+    labels, sample_rows, (first, *rest) = stored["labels"], stored["train"][0]["rows"], texts
+    classifies = (run.recipe().tuning or {}).get("method") == "classify"
+    if classifies and labels:
+        if len(texts) != (wanted := 1 + (MARKERS[1] in sample_rows[0])):
+            raise WorkbenchError(f"This head reads {wanted} text{'s' * (wanted > 1)} at a time.")
+        rows = head_rows(model.tokenizer, [texts, texts[::-1]][: len(sample_rows)])
+    elif not rest:
+        raise WorkbenchError("Give a prompt, and then the answers to score.")
+    elif classifies:
+        rows = head_rows(model.tokenizer, [[first, each] for each in rest])
+    else:
+        formatter, asked = Formatter(model.tokenizer, model.end_ids, chats=True), {"role": "user", "content": first}
+        rows = [formatter.conversation([asked, {"role": "assistant", "content": each}])[0] for each in rest]
+    if max(map(len, rows)) > model.network.config.context:
+        raise WorkbenchError(f"The text is longer than the model's context of {model.network.config.context} tokens.")
+    outputs = last_outputs(Transformer.with_weights(model.network.config, model.merged_weights()), rows)
+    if classifies and labels:
+        return dict(zip(labels, outputs.sum(0).softmax(0).tolist(), strict=True))
+    return dict(zip(rest, (outputs[:, 0].softmax(0) if classifies else outputs[:, 0]).tolist(), strict=True))

@@ -1,0 +1,78 @@
+"""What tuning has done so far: fixed prompts before and after, and the head's verdict on the prompt."""
+
+from __future__ import annotations
+
+import html
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QLineEdit, QTextEdit, QWidget
+
+from workbench import core
+from workbench.core.storage import read_json_object
+from workbench.core.training.recipe import Metrics
+from workbench.core.tuning.options import BEFORE
+from workbench.ui.panels.base import Panel
+from workbench.ui.panels.train.watcher import Watcher
+from workbench.ui.widgets.bars import Bars
+from workbench.ui.widgets.basics import column, heading
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+
+
+class BeforeAndAfter(QTextEdit):
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(readOnly=True, placeholderText="Held-out prompts appear here, as the model answers them.")
+        self.setObjectName("bare")
+        self._watcher = watcher
+        self._drawn: object = None
+        watcher.changed.connect(self._draw)
+
+    def _draw(self) -> None:
+        shown = self._watcher.shown
+        if not shown or not (shown.folder / BEFORE).is_file() or self._drawn == (shown.folder, shown.validated):
+            return
+        self._drawn = shown.folder, shown.validated
+        stages = {"Before": Metrics(**read_json_object(shown.folder / BEFORE))}
+        stages |= {f"Step {each.step:,}": each for each in shown.validated[-1:]}
+
+        def line(title: str, text: str) -> str:
+            return f"<p style='white-space: pre-wrap'><b>{title}</b> {html.escape(text)}</p>"
+
+        parts = []
+        for title, metrics in stages.items():
+            figures = {"held-out loss": metrics.val_loss or 0, **(metrics.val_scores or {})}
+            parts.append(line(title, ", ".join(f"{name} {value:.3f}" for name, value in figures.items())))
+        for prompt in stages["Before"].samples or {}:
+            parts.append(f"<hr><p style='white-space: pre-wrap'><i>{html.escape(prompt)}</i></p>")
+            parts += [
+                line(title, (each.samples or {}).get(prompt, [("", False)])[0][0]) for title, each in stages.items()
+            ]
+        self.setHtml("".join(parts))
+
+
+class HeadBox(QWidget):
+    def __init__(self, panel: Panel) -> None:
+        super().__init__()
+        self._state = panel.state
+        self.others = QLineEdit(placeholderText="Second text, or answers | to | score")
+        self.others.setToolTip("The head reads the prompt, and these after it.")
+        self.bars, self._title = Bars(lambda value: f"{value:.2f}", full=None), heading("The head, on the prompt")
+        self._title.setWordWrap(True)
+        self.setLayout(column(self._title, self.others, self.bars))
+        for signal in (self.others.textChanged, self._state.prompt_changed):
+            signal.connect(lambda: self.follow(self._state.model) if self._state.model else None)
+
+    def follow(self, model: Model) -> None:
+        self.setVisible(model.network.task_head is not None)
+        if self.isVisible():
+            texts = [self._state.prompt, *filter(str.strip, self.others.text().split("|"))]
+            self._state.bridge.submit("Tune head", lambda: core.judge(model, texts), self._show, self._blank)
+
+    def _show(self, scores: dict[str, float]) -> None:
+        self._title.setText("The head, on the prompt")
+        self.bars.set_values(sorted(scores.items(), key=lambda pair: -pair[1]))
+
+    def _blank(self, message: str) -> None:
+        self._title.setText(message)
+        self.bars.set_values([])

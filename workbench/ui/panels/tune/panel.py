@@ -1,0 +1,172 @@
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QLineEdit
+
+from workbench import core
+from workbench.core.errors import WorkbenchError
+from workbench.core.text.fact_world import FACT_WORLD
+from workbench.core.training.recipe import Plan
+from workbench.core.tuning.options import METHODS, Preview, TuneOptions, costs
+from workbench.core.tuning.rankings import rankings_path
+from workbench.ui.panels.base import CopyCommand, ModelPanel
+from workbench.ui.panels.train.curves import RunCurves
+from workbench.ui.panels.train.launcher import Launcher, Order
+from workbench.ui.panels.train.steering import Steering
+from workbench.ui.panels.train.watcher import Watcher
+from workbench.ui.panels.tune.outcome import BeforeAndAfter, HeadBox
+from workbench.ui.panels.tune.ranking import RankingPage
+from workbench.ui.state import State
+from workbench.ui.widgets.basics import STRETCH, button, card, column, heading, hint, settings_card, tabs
+from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.file_box import RECORD_FILES, FileBox
+from workbench.ui.widgets.form import Form
+from workbench.ui.widgets.table import Table
+from workbench.ui.widgets.token_strip import Chip, TokenStrip
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+
+_PREVIEWED = 2000  # records; the run itself checks them all
+
+
+class TunePanel(ModelPanel):
+    title = "Tune"
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.launcher, self.watcher = Launcher(state, self, "tune"), Watcher(state, self, "watch tuning")
+        self.file = FileBox("The fact world (built in)", "JSON, JSON Lines or CSV; for distill, a text.", RECORD_FILES)
+        self.held_out = FileBox("Held out (a tenth)", "Another file, to validate on.", RECORD_FILES)
+        self.reward = FileBox(
+            "Reward: a word", "For ppo: a word whose presence scores 1, or a reward model's run folder."
+        )
+        self.form, self.purpose = Form(TuneOptions, ["method", "part", "steps"]), hint()
+        self.start = button(
+            "Start", "Tune a copy of the model, or stop and save the run.", self.guarded(self._toggle), "primary"
+        )
+        self.status, self.notice, self.copy = hint("Choose a method, and press Start."), hint(), CopyCommand()
+        self.tokens, self.counts = TokenStrip(break_lines=True), hint()
+        self.problems, self.costs = (
+            Table({"Left out": 0}),
+            Table({"What is trained": 0, "Parameters": 0, "Optimizer memory": 0}),
+        )
+        self.curves, self.steering = RunCurves(self.watcher, tuning=True), Steering(self, self.watcher, self.launcher)
+        self.ranking, self.head = RankingPage(self, self._learn_rankings), HeadBox(self)
+        self.texts = BeforeAndAfter(self.watcher)
+        self.pages = tabs(
+            Data=column(self.counts, (self.tokens, 2), (self.problems, 1), (self.costs, 2)),
+            Run=column(self.status, self.notice, (self.curves, 1), self.steering),
+            Rank=self.ranking,
+        )
+        self.pages.setCornerWidget(self.copy)
+        settings = settings_card(
+            self.start, self.form, self.purpose, heading("Records"), self.file, self.held_out, self.reward, STRETCH
+        )
+        self.set_body(
+            Columns(
+                (settings, 21),
+                (card(self.pages), 52),
+                (card(heading("Before and after"), (self.texts, 1), self.head), 27),
+            )
+        )
+        for signal in (self.form.changed, self.file.chosen, self.held_out.chosen):
+            signal.connect(self._look)
+        self.launcher.began.connect(self._began)
+        self.launcher.ended.connect(self._ended)
+        self.launcher.told.connect(self._tell)
+        for source in (self.launcher, self.watcher):
+            source.failed.connect(self.fail)
+        self._previewed: object = None
+
+    def _order(self) -> tuple[str, TuneOptions]:
+        reward: QLineEdit = self.reward.box
+        held_out = str(self.held_out.path) if self.held_out.path else None
+        return str(self.file.path or FACT_WORLD), replace(
+            self.form.value(), reward=reward.text().strip() or None, validation=held_out
+        )
+
+    def refresh(self, model: Model) -> None:
+        self.head.follow(model)
+        self.ranking.follow()
+        if self._previewed != model.source:  # not for every snapshot
+            self._look()
+        if model.run_folder and model.network.config.outputs == 1 and not self.launcher.folder:
+            self.reward.box.setText(model.source)
+        self.reveal()
+
+    def _look(self) -> None:
+        model, method = self.state.model, self.form.choices["method"].currentText()
+        self.purpose.setText(METHODS[method])
+        self.reward.setVisible(method == "ppo")
+        try:
+            source, options = self._order()
+        except WorkbenchError as error:
+            self._blank(str(error))
+            return
+        if model:
+            self._previewed, prices = model.source, costs(model.network.config, options.rank)
+            self.costs.set_rows(
+                [(each.part, f"{each.trainable:,}", f"{each.optimizer_bytes / 1e6:,.1f} MB") for each in prices]
+            )
+            some = replace(options, limit=min(options.limit or _PREVIEWED, _PREVIEWED))
+            self.state.bridge.submit(
+                "tune preview", lambda: core.preview(model, source, some), self._show, self._blank, worker="text"
+            )
+
+    def _blank(self, message: str) -> None:
+        self.counts.setText(message)
+        self.tokens.set_chips([])
+        self.problems.hide()
+
+    def _show(self, seen: Preview) -> None:
+        self.counts.setText(
+            f"Of the first {_PREVIEWED:,} records at most, {seen.train:,} train and {seen.validation:,} are held out. "
+            "In this one, the coloured tokens count."
+        )
+        rows = [
+            [*(Chip(text, shade=0.8 * counts) for text, counts in row), Chip("↵", "The end of this text", 0.0)]
+            for row in seen.tokens
+        ]
+        self.tokens.set_chips([chip for row in rows for chip in row][:-1])
+        self.problems.set_rows([(each,) for each in seen.problems])
+        self.problems.setVisible(bool(seen.problems))
+
+    def _learn_rankings(self) -> None:
+        self.form.choices["method"].setCurrentText("reward")
+        self.file.set_path(rankings_path())
+        if not self.launcher.folder:
+            self.start.click()
+
+    def _toggle(self) -> None:
+        if self.launcher.folder:
+            self.launcher.stop()
+            return
+        model, (source, options), dtype = self.state.model, self._order(), self.state.dtype
+        assert model
+        changed = {name: value for name, value in asdict(options).items() if value != getattr(TuneOptions, name)}
+        self.copy.offer_on(model.with_interventions(()), "tune", source, out="tuned", **changed)
+        self.error.hide()
+        self.notice.clear()
+        self.status.setText("Preparing…")
+        self.start.setText("Stop")
+        self.pages.setCurrentIndex(1)
+        job = lambda folder, controls: core.tune(model, source, folder, options, controls, dtype)  # noqa: E731
+        self.launcher.add(Order(f"{model.name.partition(',')[0]}-{options.method}", job=job))
+
+    def _tell(self, text: str) -> None:
+        if self.notice.text().count("\n") < 2:
+            self.notice.setText(f"{self.notice.text()}\n{text}".strip())
+
+    def _began(self, _: Order, plan: Plan) -> None:
+        assert self.launcher.folder
+        self.start.setText("Stop")
+        self.status.setText(plan.summary)
+        self.watcher.watch([self.launcher.folder])
+
+    def _ended(self, message: str) -> None:
+        self.start.setText("Start")
+        self.status.setText(message)
+        self.watcher.poll()
