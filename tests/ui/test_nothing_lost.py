@@ -2,10 +2,12 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import torch
-from PySide6.QtWidgets import QMessageBox
+from PySide6.QtWidgets import QLabel, QMessageBox
 
 import workbench
 from tests.test_plugins import install
@@ -138,3 +140,17 @@ def test_the_bundled_plugins(app, fact_run):
     cities = {"rome", "london", "berlin", "madrid", "vienna", "oslo", "cairo", "tokyo", "lima", "delhi", "sydney"}
     for kind in ("skip-gram", "cbow"):
         assert embeddings.tables[kind].rows[0][0] in cities
+
+
+@pytest.fixture
+def manuals_plugin():
+    page = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text(encoding="utf-8")
+    install(manual=page.split("```python")[1].split("```")[0])
+
+
+def test_the_manuals_plugin_works(manuals_plugin, app, tiny):
+    app.state.show(tiny)
+    app.state.set_prompt("abc")
+    assert "3 tokens" in [each.text() for each in app.panel("Length").findChildren(QLabel)]
+    ids = workbench.sample(tiny, "a", max_tokens=20, temperature=0, filter="no-repeats").ids
+    assert all(one != other for one, other in pairwise(ids))

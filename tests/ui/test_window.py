@@ -81,6 +81,7 @@ def test_the_first_five_minutes(app, fact_run, tiny_folder):
     app.window.header.models.activated.emit(0)
     app.panel("Edit")
     assert app.next_token == f"·{target}"
+    edit.side.setCurrentWidget(edit.history)
     app.click(edit.history.undo)
     app.settle()
     assert app.next_token == f"·{truth}"

@@ -198,7 +198,10 @@ def test_adamw_matches_torch(straight):
     network = Transformer.with_weights(config, initial_weights(config, 0)).requires_grad_()
     weight = network.blocks[0].mlp.up.weight
     twin = weight.detach().clone().requires_grad_()
-    ours, theirs = Optimizer(network, recipe), torch.optim.AdamW([twin], 0.01, (0.85, 0.95), 1e-10, 0.5)
+    ours, theirs = (
+        Optimizer(dict(network.named_parameters()), recipe),
+        torch.optim.AdamW([twin], 0.01, (0.85, 0.95), 1e-10, 0.5),
+    )
     ours.rate.fill_(0.01)
     for _ in range(4):
         for parameter in network.parameters():
