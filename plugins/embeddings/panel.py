@@ -37,7 +37,7 @@ class EmbeddingsPanel(ModelPanel):
         self.query.setToolTip("A word, or a sum of words with spaces around each sign.")
         self.train = button("Train word2vec", "Learn skip-gram and CBOW vectors on the corpus.", self._train)
         self.mapped, self.map = choice("Whose vectors are mapped.", _MODEL, *KINDS), WordMap()
-        self.tables = {name: Table({name.capitalize(): 0, "Cosine": 60}) for name in (_MODEL, *KINDS)}
+        self.tables = {name: Table({f"By {name}": 0, "Cosine": 60}) for name in (_MODEL, *KINDS)}
         self.note = hint()
         settings = settings_card(
             *(heading("Word or analogy"), self.query, self.note, heading("Map of"), self.mapped),

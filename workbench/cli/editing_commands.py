@@ -124,6 +124,8 @@ def edit(
         raise WorkbenchError(f"{save_patch} already exists. Choose another name.")
     found = facts and read_fact_file(facts, limit)
     with running(model, device, dtype, patch=patch) as (opened, run):
+        if out:
+            core.require_hub_design(opened)  # before the work, not after it
         if found and each:
             rows = run(core.score_each(opened, found, variants, log, force))
             report(as_json, _score_text(rows), **_score_values(rows[0]), variants=list(map(_score_values, rows)))

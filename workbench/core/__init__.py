@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from workbench.core.model.devices import choose_device as choose_device
     from workbench.core.model.folder import export_transformers as export_transformers
     from workbench.core.model.folder import open_model as open_model
+    from workbench.core.model.folder import require_hub_design as require_hub_design
     from workbench.core.model.folder import save_model as save_model
     from workbench.core.model.in_workspace import describe_for_workspace as describe_for_workspace
     from workbench.core.model.in_workspace import restore_from_workspace as restore_from_workspace
@@ -119,6 +120,7 @@ _MODULES = {
     "promoters": "inspection.memories",
     "read": "inspection.reading",
     "recall_facts": "evaluation.recall",
+    "require_hub_design": "model.folder",
     "restore_from_workspace": "model.in_workspace",
     "resume_tuning": "tuning.runs",
     "run_baselines": "evaluation.ngram",

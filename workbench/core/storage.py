@@ -40,8 +40,8 @@ def resource(name: str) -> Path:
 
 
 def own_command() -> list[str]:
-    """What starts this application again, frozen or not."""
-    return [sys.executable] if getattr(sys, "frozen", False) else [sys.executable, "-m", "workbench"]
+    """What starts this application again, frozen or not. -P keeps the current folder off the import path."""
+    return [sys.executable] if getattr(sys, "frozen", False) else [sys.executable, "-P", "-m", "workbench"]
 
 
 def _scratch_beside(path: Path) -> Path:

@@ -33,9 +33,10 @@ class Recovery(QObject):
         super().__init__(state)
         self._state, self._view = state, view
         self._folder = data_dir() / "unsaved" / uuid.uuid4().hex[:12]
-        self._folder.parent.mkdir(parents=True, exist_ok=True)
         self._lock = _lock(self._folder)
-        self._lock.acquire()
+        with suppress(OSError):  # the window still opens, and the first autosave names the fault
+            self._folder.parent.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
         self._written: dict[tuple[object, ...], Path] = {}  # by the edits that each file holds
         self._wanted: list[tuple[object, ...]] = []
         state.models_changed.connect(self._save)

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from workbench.core.editing.key_statistics import whitening
 from workbench.core.editing.paper import paper
-from workbench.core.editing.rank_one import rank_one
+from workbench.core.editing.rank_one import layer_for, rank_one
 from workbench.core.editing.request import Edited, EditOptions
 from workbench.core.editing.rivals import fine_tune, overwrite_neuron
 from workbench.core.errors import WorkbenchError
@@ -35,6 +36,12 @@ def methods() -> dict[str, Method]:
 def update_for(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
     outcome = methods()[options.algorithm](model, statement, options)
     return outcome if isinstance(outcome, Update) else (yield from outcome)
+
+
+def measure_keys(model: Model, statement: Statement, options: EditOptions) -> Job[None]:
+    """They are measured once a model, so a timing of edits does this first."""
+    if options.algorithm == "rank-one":
+        yield from whitening(model, layer_for(model, statement, options), options.corpus)
 
 
 def statement_of(model: Model, prompt: str, subject: str, target: str) -> Statement:

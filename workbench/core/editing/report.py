@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from workbench.core.editing.editor import edit, perplexity, statement_of
+from workbench.core.editing.editor import edit, measure_keys, perplexity, statement_of
 from workbench.core.editing.request import (
     FOLLOW,
     IN_PROMPT,
@@ -130,6 +130,7 @@ def compare_methods(
     for method in (*SINGLE_METHODS, IN_PROMPT):
         yield Progress("Comparing methods", len(rivals), len(SINGLE_METHODS) + 1)
         chosen = replace(options, method=method)
+        yield from measure_keys(model, statement, chosen)
         result = None if method == IN_PROMPT else (yield from relabel(edit(model, *statement, chosen), None))
         after = yield from relabel(
             _ask(result.model if result else model, probes, target, "" if result else lead), None

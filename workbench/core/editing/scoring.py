@@ -11,9 +11,7 @@ from statistics import mean
 from typing import Any
 
 from workbench.core.editing.batch import edit_many
-from workbench.core.editing.editor import edit, perplexity, statement_of
-from workbench.core.editing.key_statistics import whitening
-from workbench.core.editing.rank_one import layer_for
+from workbench.core.editing.editor import edit, measure_keys, perplexity, statement_of
 from workbench.core.editing.request import IN_PROMPT, TOGETHER, EditOptions, damage
 from workbench.core.editing.scores import GROUPS, Kept, Measures, ScoreLog, Scores, estimates
 from workbench.core.errors import WorkbenchError
@@ -118,7 +116,8 @@ def score_each(
                 before = baselines[case] = baselines.get(case) or (yield from measure(model, fact, fluent))
                 outcome = yield from _edit_and_measure(model, fact, options, before, force)
                 record = known.append(**identity, before=before, **outcome)
-                yield [*done, _summary(options, [*records, record])]
+                if case % (1 + case // 20) == 0:  # a bootstrap takes longer as they pile up
+                    yield [*done, _summary(options, [*records, record])]
             records.append(record)
             yield Progress("Scoring edits", len(done) * len(usable) + len(records), len(variants) * len(usable))
         done.append(_summary(options, records))
@@ -133,8 +132,7 @@ def _edit_and_measure(
         after = yield from measure(model, fact, fluent, f"{fact.prompt} {fact.new_answer}. ")
         return {"after": after, "layer": None, "refused": None, "seconds": 0.0}
     statement = statement_of(model, fact.prompt, fact.subject, fact.new_answer)
-    if options.algorithm == "rank-one":  # made once a model, so they are not this edit's time
-        yield from whitening(model, layer_for(model, statement, options), options.corpus)
+    yield from measure_keys(model, statement, options)
     result = yield from relabel(edit(model, *statement, options), None)
     if refused := None if force else result.fault:  # the model stays as it was, and the edit has failed
         failed = [name for name, value in before.items() if name.startswith(GROUPS[:2]) and value is not None]

@@ -37,9 +37,12 @@ def _identity(model: Model) -> bytes:
 
 
 def _walk(model: Model, count: int, label: str, next_token: Callable[[int, np.ndarray], int]) -> Job[list[int]]:
-    """The one path of both directions: token by token, so that both see the same arithmetic."""
+    """The one path of both directions: token by token, so that both see the same arithmetic.
+
+    It uses no packed matrices, as whether there are any depends on the memory that is free.
+    """
     start, context = model.encode(""), model.network.config.context
-    texts, reader = Texts([start], context), TorchReader(model.packed, min(context, len(start) + count))
+    texts, reader = Texts([start], context), TorchReader(model, min(context, len(start) + count))
     for step in range(count):
         yield Progress(label, step, count)
         logits = drawable(model, reader.logits(texts.ids[:, texts.start :])[0, 0])

@@ -15,7 +15,7 @@ from workbench.core.text.records import Fields, Items, open_records, read_items
 
 KINDS = CHOICE, LAST_WORD, CLASSES, SHORT_ANSWER = "multiple choice", "last word", "classification", "short answer"
 ROLES = {
-    "prompt": ("query", "context", "prompt", "question", "goal", "sentence", "text", "input"),
+    "prompt": ("query", "context", "prompt", "question", "instruction", "goal", "sentence", "text", "input"),
     "choices": ("choices", "options", "endings"),
     "answer": ("gold", "continuation", "answer", "label", "target", "output", "answers"),
 }

@@ -113,13 +113,18 @@ def save_model(model: Model, folder: Path) -> None:
     write_json(folder / CONFIG, {**stored, "design": asdict(model.network.config)})
 
 
+def require_hub_design(model: Model) -> None:
+    if model.network.config.prefix:
+        raise WorkbenchError("transformers has no place for a tuned prefix. Export this model as ONNX.")
+    write_hub_config(in_hub_terms(replace(model.network.config, outputs=None), {})[0])
+
+
 def export_transformers(model: Model, folder: str | Path) -> Job[Path]:
     """Write a new folder that stock transformers loads, with the edits folded into the weights."""
     folder = Path(folder)
     require_unused(folder)
     yield Progress(f"Exporting {model.name}")
-    if model.network.config.prefix:
-        raise WorkbenchError("transformers has no place for a tuned prefix. Export this model as ONNX.")
+    require_hub_design(model)
     config, weights = in_hub_terms(replace(model.network.config, outputs=None), model.merged_weights())
     head = {name: weights.pop(name) for name in list(weights) if name.startswith(("task_head.", "markers"))}
     family, stored = write_hub_config(config)

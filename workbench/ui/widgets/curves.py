@@ -32,7 +32,7 @@ class _RoomyAxis(pg.AxisItem):
 class CurvePlot(Plot):
     """Drag to pan, scroll to zoom, and double-click to see everything. Only what is in view is drawn."""
 
-    def __init__(self, x_label: str, y_label: str) -> None:
+    def __init__(self, x_label: str, y_label: str, legend: bool = True) -> None:
         super().__init__(x_label, y_label, axisItems={"bottom": _RoomyAxis("bottom")})
         self.curves: dict[str, Curve] = {}
         self._items: dict[str, pg.PlotDataItem] = {}
@@ -40,6 +40,7 @@ class CurvePlot(Plot):
         self._marked: Sequence[tuple[float, str]] = ()
         self._log = False, False
         self._legend = self.plotItem.addLegend(offset=(-4, 4), verSpacing=-6)
+        self._legend.setVisible(legend)
         self.plotItem.showGrid(y=True, alpha=0.5)
         self.plotItem.getAxis("bottom").setStyle(maxTickLevel=1)
         self.plotItem.getAxis("left").setStyle(maxTickLevel=1)

@@ -50,15 +50,18 @@ class TaskPage(QWidget):
         self.by_step = button(
             "Measure", "Run the task on each checkpoint of the run.", guarded(lambda: self._curve("step"))
         )
-        self.summary = Table({"Model": 0, "Examples": 70, "Accuracy (95%)": 160, "By length": 74, "log P": 56})
-        self.summary.setMaximumHeight(theme.px(130))
+        self.summary = Table({"Model": 0, "Examples": 70, "Accuracy (95%)": 180, "By length": 74, "log P": 56})
+        self.summary.setFixedHeight(theme.px(128))
         self.note, self.copy = hint(_INVITATION), CopyCommand()
         self.examples = Table({"Prompt": 0, "Answer": 120, "Model": 140}, lead_in=0)
         self.flips = Table({"Prompt": 0, "Answer": 100, "First row": 110, "This row": 110}, lead_in=0)
         for table in (self.examples, self.flips):
             table.setToolTip("Click an example to make it the prompt of every panel.")
         self.shots_plot = CurvePlot("shots", "accuracy")
-        self.match_plot, self.log_plot = CurvePlot("step", "exact match"), CurvePlot("step", "log P(answer)")
+        self.match_plot, self.log_plot = (
+            CurvePlot("step", "exact match", legend=False),
+            CurvePlot("step", "log P(answer)", legend=False),
+        )
         emergence = hint("Where exact match jumps while log-probability rises smoothly, the jump is the metric's.")
         self.views = tabs(
             Examples=self.examples,

@@ -41,7 +41,7 @@ class TextPage(QWidget):
         self.summary = Table(
             {"Model": 0, "Corpus": 90, "Tokens": 64, "Window/stride": 100, "Perplexity": 76, "Bits a byte": 80}
         )
-        self.summary.setMaximumHeight(theme.px(130))
+        self.summary.setFixedHeight(theme.px(130))
         self.passages, self.copy = Table({"Nats a token": 90, "Passage": 0}), CopyCommand()
         self.passages.setToolTip("Click a passage to make it the prompt.")
         self.sizes = Bars(lambda size: f"{size:,.0f} bytes", full=None)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 class BeforeAndAfter(QTextEdit):
     def __init__(self, watcher: Watcher) -> None:
-        super().__init__(readOnly=True, placeholderText="Held-out prompts appear here, as the model answers them.")
+        super().__init__(readOnly=True, placeholderText="Held-out prompts appear here.")
         self.setObjectName("bare")
         self._watcher = watcher
         self._drawn: object = None
