@@ -123,11 +123,13 @@ def _example(record: Fields, roles: dict[str, list[str]]) -> Example:
     texts["prompt"] = record.text(*roles["prompt"])
     answers = record.texts(*roles["answer"]) or (record.text(*roles["answer"]),)
     if not roles["choices"]:
+        answers = (record.label("label"),) if roles["answer"] == ["label"] else answers
         return Example(texts, tuple(each.strip() for each in answers), 0)
     choices = tuple(each.strip() for name in roles["choices"] for each in record.texts(name))
     if len(choices) < 2:
         raise WorkbenchError("there are fewer than two choices")
     gold = answers[0].strip()
+    gold = gold if gold in choices or not gold[:1].isdecimal() else record.label(*roles["answer"])
     spellings = [list(map(str, range(len(choices)))), list(choices), [chr(65 + n) for n in range(len(choices))]]
     if gold.isdecimal() and not isinstance(record.get(*roles["answer"]), int) and gold in choices:
         spellings.reverse()  # as text, it is the answer itself and not its place

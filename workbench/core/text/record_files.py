@@ -41,9 +41,12 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix[1:]
 
 
-def json_lines_records(path: Path, encoding: str | None, _: NamesTest) -> Located:
+def json_lines_records(path: Path, encoding: str | None, is_record: NamesTest) -> Located:
     with open_text(path, encoding) as file:
         for number, line in enumerate(file, 1):
+            if number == 1 and line.strip() == "[":  # plain JSON under the wrong name
+                yield from json_records(path, encoding, is_record)
+                return
             try:
                 if line.strip():
                     yield f"line {number}", json.loads(line)

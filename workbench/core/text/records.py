@@ -1,5 +1,6 @@
 """Users' record files as texts, or as typed items. A bad record is named by its line."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,6 +77,13 @@ class Fields:
         if required and not text.strip():
             raise WorkbenchError(f"{names[0]} is missing")
         return text
+
+    def label(self, *names: str) -> str:
+        """A class or a place, in one spelling: spreadsheets write 1 as 1.0, and a gap as NaN or #N/A."""
+        label = self.text(*names).strip().casefold()
+        if re.fullmatch(r"nan|-?inf(inity)?|#?n/a|#\S+[!?]", label):
+            raise WorkbenchError(f"{names[0]} is {label}, which stands for a missing value")
+        return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
 
     def texts(self, *names: str) -> tuple[str, ...]:
         value = self.get(*names)

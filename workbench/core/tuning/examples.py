@@ -136,7 +136,7 @@ def _verdict(formatter: Formatter, record: Fields) -> Example:
     """A pair stands for a good answer and a bad one, and is split later."""
     if record.get("chosen", "rejected", "ranking"):
         return _pair(formatter, record)
-    if (verdict := _VERDICTS.get(str(record.get("label")).strip().casefold())) is None:
+    if (verdict := _VERDICTS.get(str(record.get("label")).strip().casefold().removesuffix(".0"))) is None:
         raise WorkbenchError("label should be true or false, 1 or 0, good or bad")
     return _answers(formatter, record, [record.text(*_RESPONSE)], verdict)
 
@@ -154,7 +154,7 @@ def head_rows(tokenizer: JsonTokenizer, texts: Sequence[Sequence[str]]) -> list[
 
 
 def _labelled(formatter: Formatter, record: Fields) -> Example:
-    label, pair = record.text("label", "gold").strip().casefold(), next((p for p in _PAIRS if record.get(*p)), None)
+    label, pair = record.label("label", "gold"), next((p for p in _PAIRS if record.get(*p)), None)
     if choices := record.texts("choices"):
         texts = [[record.text(*_PROMPT, *_TEXT), choice] for choice in choices]
         if label not in map(str, range(len(choices))):
