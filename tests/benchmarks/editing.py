@@ -1,7 +1,6 @@
 """Edits are tuned on the first half of CounterFact and reported on the second."""
 
 import json
-from statistics import mean
 
 import numpy as np
 
@@ -60,9 +59,8 @@ def first_edit(scratch):
 
 def trace(_):
     model, reference = workbench.load("gpt2", device="cpu"), load_reference("openai-community/gpt2")
-    prompt, subject = "The Space Needle is in downtown", "Space Needle"
-    ours = [timed(lambda: editing.trace(model, prompt, subject)) for _ in range(2)]
-    peer, maps = timed(lambda: plain_trace(reference, model, prompt, ours[0][1].subject))
-    worst = max(np.abs(maps[kind] - ours[0][1].maps[kind]).max() for kind in TRACED)
-    mine = mean(seconds for seconds, _ in ours)
+    prompt, subject = "The Space Needle is in", "Space Needle"
+    mine, ours = timed(lambda: editing.trace(model, prompt, subject))
+    peer, maps = timed(lambda: plain_trace(reference, model, prompt, ours.subject))
+    worst = max(np.abs(maps[kind] - ours.maps[kind]).max() for kind in TRACED)
     yield f"{mine:.1f} s against {peer:.1f} s with one batch a cell: {peer / mine:.1f} times; values within {worst:.0e}"

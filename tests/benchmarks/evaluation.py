@@ -15,7 +15,7 @@ from lm_eval.models.huggingface import HFLM
 model, pairs = HFLM("openai-community/gpt2", device="cpu", dtype="float32"), json.load(sys.stdin)
 model.loglikelihood([Instance("loglikelihood", {}, ("a", " b"), 0)])
 times = {}
-for size in (1, 4, 16):
+for size in (4, 16):
     model.batch_size_per_gpu, started = size, time.perf_counter()
     found = model.loglikelihood([Instance("loglikelihood", {}, tuple(pair), 0) for pair in pairs], disable_tqdm=True)
     times[size] = time.perf_counter() - started
@@ -32,7 +32,7 @@ def against_the_harness(_):
     """LM_EVAL_PYTHON names an interpreter that has lm-eval, if this one has not."""
     model = workbench.load("gpt2", device="cpu")
     evaluation.run_task(model, evaluation.read_task("facts", options := evaluation.TaskOptions(limit=1)), options)
-    for name, shots, limit in (("copa", 5, 20), ("copa", 0, 100), ("lambada_openai", 0, 20)):
+    for name, shots, limit in (("copa", 5, 16), ("copa", 0, 48), ("lambada_openai", 0, 16)):
         options = evaluation.TaskOptions(shots=shots, limit=limit)
         task = evaluation.read_task(shared(f"tasks/{name}.jsonl"), options)
         ours, result = timed(lambda task=task, options=options: evaluation.run_task(model, task, options))

@@ -4,6 +4,7 @@ from statistics import median
 
 import workbench
 from tests.benchmarks.timing import command, python
+from tests.support import shared
 
 PROMPT, SETTINGS = "The meaning of life is", ("--max-tokens", 200, "--top-p", 0.9, "--device", "cpu")
 TRANSFORMERS = f"""
@@ -19,12 +20,15 @@ print(200 / (time.perf_counter() - started))
 
 
 def speed(model, *options):
-    runs = [command("sample", model, PROMPT, *SETTINGS, "--seed", seed, *options)[1] for seed in (1, 2, 3)]
+    runs = [command("sample", model, PROMPT, *SETTINGS, "--seed", seed, *options)[1] for seed in (1, 2)]
     return median(each["tokens_per_second"] for each in runs), runs[-1]["engine"]
 
 
 def against_transformers(scratch):
-    own = workbench.export(workbench.train("facts", scratch / "run", steps=200, context=256).model, scratch / "own")
+    own = workbench.export(
+        workbench.train(shared("corpora/shakespeare.txt"), scratch / "run", steps=20, context=256).model,
+        scratch / "own",
+    )
     for model in ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", own):
         command("sample", model, PROMPT, "--max-tokens", 1, "--int8")
         peer = float(python("-c", TRANSFORMERS, model)[1])

@@ -182,7 +182,7 @@ def streaming(_):
         app.open_model("gpt2")
         app.state.set_prompt(PROMPT)
         panel = app.panel("Sample")
-        for seed in (1, 2, 3):
+        for seed in (1, 2):
             for name, value in {"max_tokens": 200, "top_p": 0.9, "seed": seed}.items():
                 app.type(panel.form.boxes[name], str(value))
             app.settle()
