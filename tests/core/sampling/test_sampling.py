@@ -54,9 +54,12 @@ def test_beams_equal_transformers(tiny, tiny_folder, end, penalty):
 
 def test_stop_strings_batches_and_the_vote(tiny):
     whole = workbench.sample(tiny, "a", max_tokens=30, seed=1, samples=5, top_k=3)
-    stop = whole.text[8:10]
-    cut = workbench.sample(tiny, "a", max_tokens=30, seed=1, samples=5, top_k=3, stop=[stop])
+    stop = next(chr(token) for token in whole.ids[3:] if token < 32)
+    cut = workbench.sample(
+        tiny, "a", max_tokens=30, seed=1, samples=5, top_k=3, stop=[stop, "\\x"]
+    )  # an escape is not text
     assert cut.texts == [text.partition(stop)[0] for text in whole.texts]
+    assert len(cut.text) < len(whole.text)
     assert len(set(whole.texts)) > 1
     assert tally([" Paris.", "\nparis is", "Rome", "..."], "first-word") == [("Paris", 2), ("Rome", 1)]
     assert tally(["3 + 4 = 7.", "7", "1,000"], "last-number") == [("7", 2), ("1,000", 1)]

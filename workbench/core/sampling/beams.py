@@ -6,7 +6,7 @@ import torch
 
 from workbench.core.events import Job, Progress
 from workbench.core.model.model import Model
-from workbench.core.sampling.decoding import Texts, beside, drawable
+from workbench.core.sampling.decoding import Texts, beside, drawable, stop_at
 from workbench.core.sampling.filters import adjusted
 from workbench.core.sampling.options import Beam, BeamStep, SampleOptions
 from workbench.core.sampling.readers import Reader
@@ -33,7 +33,7 @@ def beam_search(model: Model, prompt: list[int], options: SampleOptions, reader:
         for rank, (total, place) in enumerate(zip(best.tolist(), places.tolist(), strict=True)):
             parent, token = divmod(place, scores.shape[1])
             ids = [*texts.ids[parent, len(prompt) :].tolist(), token]
-            stopped = bool(options.stop) and any(each in model.tokenizer.decode(ids) for each in options.stop)
+            stopped = stop_at(model, ids, options.stop) is not None
             over = token in model.end_ids or stopped or length == options.max_tokens
             beam = Beam(parent, model.tokenizer.label(token), total, over)
             if over and rank < width:

@@ -15,6 +15,7 @@ from workbench.core.model.model import Model
 from workbench.core.sampling.filters import adjusted, draw, filtered, noise_source
 from workbench.core.sampling.options import Candidate, SampleOptions
 from workbench.core.sampling.readers import Reader, TorchReader
+from workbench.core.text.tokenizer import utf8
 
 _KEPT_ON_SLIDE = 0.75  # of the context; sliding by one token would cost a full pass for every token
 _ALTERNATIVES = 10
@@ -45,6 +46,12 @@ class Texts:
     @property
     def room(self) -> int:
         return self._context - (self.ids.shape[1] - self.start)
+
+
+def stop_at(model: Model, ids: Sequence[int], stops: Sequence[str]) -> int | None:
+    """The byte at which the first stop string begins. In text, part of a character would read as an escape."""
+    data = b"".join(map(model.tokenizer.token_bytes, ids)) if stops else b""
+    return min((at for each in stops if (at := data.find(utf8(each))) >= 0), default=None)
 
 
 def capacity_for(model: Model, prompts: Sequence[list[int]], options: SampleOptions) -> int:

@@ -12,10 +12,11 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.model.model import Model
 from workbench.core.sampling.beams import beam_search
-from workbench.core.sampling.decoding import beside, capacity_for, decode, likeliest
+from workbench.core.sampling.decoding import beside, capacity_for, decode, likeliest, stop_at
 from workbench.core.sampling.engines import Engines
 from workbench.core.sampling.options import Candidate, Drawn, EngineInUse, Sample, SampleOptions, tally
 from workbench.core.settings import MAX_SEED
+from workbench.core.text.tokenizer import readable
 
 _LOOK_EVERY = 16  # tokens between two looks for a better engine
 _MOST_BYTES = 4  # of one character, each of which may be a token
@@ -78,8 +79,7 @@ def _draw_rows(
             events = [drawn_from(model, logits[row], tokens[row], row) for row in going if details]
         for row in list(going):
             rows[row].append(tokens[row])
-            recent = model.tokenizer.decode(rows[row][-tail:]) if options.stop else ""
-            if tokens[row] in model.end_ids or any(each in recent for each in options.stop):
+            if tokens[row] in model.end_ids or stop_at(model, rows[row][-tail:], options.stop) is not None:
                 going.remove(row)
         yield from events
         yield Progress("Sampling", step + 1, options.max_tokens)
@@ -94,8 +94,10 @@ def _draw_rows(
 
 
 def _text(model: Model, ids: list[int], stops: Sequence[str]) -> str:
-    text = model.tokenizer.decode(ids[:-1] if ids and ids[-1] in model.end_ids else ids)
-    return text[: min((text.index(each) for each in stops if each in text), default=len(text))]
+    ids = ids[:-1] if ids and ids[-1] in model.end_ids else ids
+    if (end := stop_at(model, ids, stops)) is None:
+        return model.tokenizer.decode(ids)
+    return readable(b"".join(map(model.tokenizer.token_bytes, ids))[:end])
 
 
 def logits_along(model: Model, start: list[int], ids: list[int]) -> Job[Tensor]:
