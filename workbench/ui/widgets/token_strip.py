@@ -51,11 +51,12 @@ class TokenStrip(QAbstractScrollArea):
     def _lay_out(self, chips: Sequence[Chip], selected: int | None) -> None:
         self.chips, self._boxes = [], []
         self.extend(chips)
-        self.select(selected)
+        self.select(selected)  # which repaints everything
 
     def extend(self, chips: Sequence[Chip]) -> None:
         metrics, gap, width = QFontMetrics(theme.font(1.05)), theme.px(2), self.viewport().width()
         height, small = self._line_height(), QFontMetrics(theme.font(0.8))
+        known = len(self._boxes)
         for chip in chips:
             needed = max(metrics.horizontalAdvance(chip.text), small.horizontalAdvance(chip.caption))
             box = QRect(0, 0, min(width, needed + 4 * gap), height - 2 * gap)
@@ -74,7 +75,11 @@ class TokenStrip(QAbstractScrollArea):
             bar.setValue(bar.maximum())
         if self._lines:
             self.setFixedHeight(self._lines * height)
-        self.viewport().update()
+        if known:  # while text streams, painting takes cores from the model; a scroll repaints by itself
+            for index in range(known, len(self._boxes)):
+                self.viewport().update(self.box(index))
+        else:
+            self.viewport().update()
 
     def select(self, index: int | None) -> None:
         """A negative index counts from the end."""
@@ -102,10 +107,10 @@ class TokenStrip(QAbstractScrollArea):
     def _line_height(self) -> int:
         return QFontMetrics(theme.font(1.05)).height() + theme.px(22 if self._captions else 8)
 
-    def _visible(self) -> range:
-        top = self.verticalScrollBar().value()
-        first = bisect_left(self._boxes, top, key=QRect.bottom)
-        return range(first, bisect_left(self._boxes, top + self.viewport().height(), key=QRect.top))
+    def _visible(self, part: QRect | None = None) -> range:
+        part = (part or self.viewport().rect()).translated(0, self.verticalScrollBar().value())
+        first = bisect_left(self._boxes, part.top(), key=QRect.bottom)
+        return range(first, bisect_left(self._boxes, part.bottom() + 1, key=QRect.top))
 
     def _index_at(self, point: QPoint) -> int | None:
         return next((index for index in self._visible() if self.box(index).contains(point)), None)
@@ -117,8 +122,10 @@ class TokenStrip(QAbstractScrollArea):
         with QPainter(self.viewport()) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             font, small = theme.font(1.05), theme.font(0.8)
-            for index in self._visible():
+            for index in self._visible(event.rect()):
                 chip, box = self.chips[index], self.box(index)
+                if not event.region().intersects(box):
+                    continue
                 shade = self.shade(index)
                 if shade is None:
                     painter.setBrush(theme.series(index if chip.color is None else chip.color, TOKEN_OPACITY))

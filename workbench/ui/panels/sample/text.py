@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFileDialog, QTreeWidget, QTreeWidgetItem, QWidget
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from workbench.ui.panels.sample.panel import SamplePanel
 
 _FULL_SHADE_BITS, _TITLE_TOKENS, _TREES = 10, 16, "Trees of samples (*.json)"
+_CATCH_UP_MILLISECONDS = 100
 
 
 def chip_of(drawn: Drawn, by_entropy: bool = False) -> Chip:
@@ -67,6 +68,8 @@ class TextPage(QWidget):
             spacing=0,
         )
         self.setLayout(column(tools, self.origin, (self.tokens, 3), self.note, (self.below, 2)))
+        self._catch_up = QTimer(self, singleShot=True, interval=_CATCH_UP_MILLISECONDS)
+        self._catch_up.timeout.connect(self._show_new_tokens)
         self.tokens.chosen.connect(panel.look_ahead)
         self.shading.currentIndexChanged.connect(lambda: self._select(self.current))
         self.branches.currentItemChanged.connect(
@@ -153,12 +156,17 @@ class TextPage(QWidget):
     def _add(self, event: object) -> None:
         if isinstance(event, Drawn) and self.tree:
             self.tree.branches[self._growing[event.row]].tokens.append(event)
-            if self._growing[event.row] == self.current:
-                self.tokens.extend([chip_of(event, bool(self.shading.currentIndex()))])
+            if not self._catch_up.isActive():
+                self._catch_up.start()
         elif isinstance(event, BeamStep):
             self.beams.add(event.beams)
         elif isinstance(event, Notice):
             self._state.notice.emit(event.text)
+
+    def _show_new_tokens(self) -> None:
+        self.tokens.extend(
+            [chip_of(each, bool(self.shading.currentIndex())) for each in self._path[len(self.tokens.chips) :]]
+        )
 
     def _finish(self, result: Sample, model: Model, options: SampleOptions, ids: list[int]) -> None:
         assert self.tree
