@@ -19,7 +19,7 @@ def test_locate_rewrite_switch_off_patch_and_score(app, fact_run, tmp_path):
     app.click(panel.rewrite)
     app.settle()
     assert app.next_token == f"·{fact.new_answer}"
-    assert panel.report.probes.rows[1][-1] == "✓ follows"
+    assert {row[-1] for row in panel.report.probes.rows} == {"✓ follows", "✓ stays"}
     assert panel.locate.result is None
     panel.side.setCurrentWidget(panel.history)
     panel.history.save_to(str(tmp_path / "patch"))

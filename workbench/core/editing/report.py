@@ -52,7 +52,7 @@ def _probes(model: Model, statement: Statement, own: Sequence[str], fact: Fact |
     about = [each for each in [*world, *filter(None, [fact])] if each.subject == subject]
     same = next((each for each in about if prompt in (each.prompt, *each.paraphrases)), None)
     reworded = [each for each in (same.prompt, *same.paraphrases) if each != prompt] if same else []
-    others = [each.prompt for each in about if each is not same and each in world]
+    others = [each.prompt for each in about if each != same and each in world]
     neighbors = list(same.neighbors[:_NEIGHBORS]) if same else []
     if not neighbors:  # the subjects for which the model most expects the old answer
         (old,) = yield from first_words(model, [prompt])

@@ -118,7 +118,7 @@ class RewritePage(QWidget):
         self.verdict.setText(
             f"The answer was “{result.before.said}” and is now “{result.after.said}”: "
             f"{percent(result.before.probability)} became {percent(result.after.probability)}. "
-            f"Layer {result.layer}, {result.variant}, {result.seconds:.1f} s. Perplexity on other text: "
+            f"Layer {result.layer}, {result.variant}, {result.seconds:.1f}\xa0s. Perplexity on other text: "
             f"{result.perplexity_before:.2f} before, {result.perplexity_after:.2f} after."
             + " These figures leave out the interventions."
             * bool(result.model.interventions)
