@@ -127,9 +127,9 @@ def test_measures_use_whole_answers(tiny, tiny_folder):
         return reference(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])[len(prompt) - 1 :].sum()
 
     prompts = tuple(f"{n * 7919} is" for n in range(12))
-    new = min(
-        ("a" + each for each in "cdefghijklmnop"), key=lambda each: abs(chance("0 is", each) - chance("0 is", "ab"))
-    )
+    old = np.array([chance(each, "ab") for each in prompts])
+    wins = {f"a{chr(n)}": np.mean([chance(each, f"a{chr(n)}") for each in prompts] > old) for n in range(33, 127)}
+    new = min(wins, key=lambda answer: abs(wins[answer] - 0.5))  # the model is random: take a close contest
     fact = Fact(subject="a", relation="", template="{}", answer="ab", new_answer=new, paraphrases=prompts)
     expected = np.mean([chance(each, new) > chance(each, "ab") for each in prompts])
     measured = drain(scoring.measure(tiny, replace(fact, neighbors=prompts), False))
