@@ -183,6 +183,15 @@ def test_ppo_takes_a_reward_model(tiny, records, tmp_path):
         workbench.tune(tiny, records, tmp_path / "other", method="ppo", reward=str(tmp_path / "run"))
 
 
+def test_a_resumed_run_that_does_harm_keeps_its_start(tiny, records, tmp_path):
+    good = workbench.tune(tiny, records, tmp_path / "good", steps=30, batch=4).model
+    harmful = workbench.tune(good, records, tmp_path / "run", steps=1, batch=4, learning_rate=1.0)
+    resumed = workbench.train(None, harmful.folder, resume=True, steps=5, learning_rate=0.002)
+    losses = [each.val_loss for each in training.read_history(harmful.folder).validated]
+    assert json.loads((harmful.folder / "before.json").read_bytes())["val_loss"] < min(losses) < losses[0]
+    torch.testing.assert_close(resumed.model.network.state_dict(), good.network.state_dict())
+
+
 @pytest.mark.parametrize("part", ["all", "lora", "adapters", "prefix"])
 def test_each_part_learns_folds_into_a_model_and_resumes_exactly(part, records, tmp_path):
     save_tiny("qwen3", tmp_path / "base")

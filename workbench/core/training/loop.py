@@ -10,7 +10,7 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Notice, Progress, Waiting, relabel
-from workbench.core.model.folder import WEIGHTS, save_model
+from workbench.core.model.folder import WEIGHTS, open_model, save_model
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import read_tensors, write_tensors
 from workbench.core.model.transformer import Transformer
@@ -112,9 +112,11 @@ class Loop:
         if self._writes:
             run.sweep()
             run.write_metrics(history)
-        if has_model:
-            self._best = min((each.val_loss for each in history if each.val_loss is not None), default=math.inf)
-        elif trainer.steps_done or trainer.recipe.base:  # a branch or a trained model is the one to beat
+        if has_model and (trainer.recipe.base or any(each.val_loss is not None for each in history)):
+            # The history cannot say how good it is: it may be the run's start, or worse than a branch's parent.
+            kept = yield from open_model(run.path, str(trainer.ranks.device), "fp32")
+            self._best, _ = yield from relabel(trainer.validate(kept), None)
+        elif not has_model and (trainer.steps_done or trainer.recipe.base):  # a branch's start is the one to beat
             yield from self._validate(self._snapshot())
         self._began = time.perf_counter() - (history[-1].seconds if history else 0)
 
