@@ -6,16 +6,14 @@ from typing import Annotated, Any
 import typer
 
 from workbench import core
+from workbench.cli.corpus_options import Column, Encoding, Reading
 from workbench.cli.options import (
-    Column,
     Device,
     Dtype,
-    Encoding,
     Json,
     Limit,
     ModelName,
     Patch,
-    corpus_from,
     from_setting,
     running,
 )
@@ -102,7 +100,7 @@ def evaluate(
         models = [opened, *(run(core.open_model(name, device, dtype)) for name in against or ())]
         if task is None:
             corpus, chosen = (
-                corpus_from([file], None, encoding, column, False, None),
+                Reading(encoding=encoding, column=column).corpus([file]),
                 TextOptions(tokens=tokens, window=window, stride=stride, limit=limit),
             )
             scores = [run(core.text_score(each, corpus, chosen)) for each in models]

@@ -28,21 +28,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Limit = Annotated[int | None, typer.Option(help="Take the first so many records.", min=1)]
 Patch = Annotated[Path | None, typer.Option(help="Edits to apply to the model first.")]
 
-Sources = Annotated[list[str], typer.Argument(metavar="CORPUS...", help="Files or folders; PATH=2 gives one a weight.")]
-Encoding = Annotated[str | None, typer.Option(help="Of the text, if not UTF-8, UTF-16 or cp1252.")]
-Column = Annotated[str | None, typer.Option(help="The text column of JSON, JSON Lines, CSV and TSV files.")]
-Exclude = Annotated[list[str] | None, typer.Option(help="A path or pattern to leave out; may be repeated.")]
-Filters = Annotated[
-    str | None,
-    typer.Option(
-        "--filters",
-        metavar="NAME=VALUE,...",
-        help="Clean with these min_characters, max_characters, max_repetition.",
-    ),
-]
-Clean = Annotated[bool, typer.Option("--clean", help="Drop short, repetitive and duplicate documents.")]
-
-
 Intervene = Annotated[
     list[str] | None, typer.Option(help="L3.N5*0 scales a neuron, L3.H2*2 a head; L3.N5=4 pins. May be repeated.")
 ]
@@ -84,23 +69,3 @@ def named_values(owner: type[T], pairs: str | None) -> T:
     if unknown := texts.keys() - described(owner).keys():
         raise WorkbenchError(f"There is no setting {min(unknown)!r}. Use {', '.join(described(owner))}.")
     return owner(**parsed(owner, texts))
-
-
-def corpus_from(
-    sources: list[str],
-    exclude: list[str] | None,
-    encoding: str | None,
-    column: str | None,
-    clean: bool,
-    filters: str | None,
-) -> Any:
-    from workbench.core.text.corpus import Cleaning, Corpus, CorpusSource
-
-    def source(word: str) -> CorpusSource:
-        path, _, weight = word.rpartition("=")
-        if Path(word).exists() or not path or not weight.replace(".", "", 1).isdecimal():
-            return Corpus.of(word).sources[0]
-        return CorpusSource(Path(path), float(weight))
-
-    cleaning = named_values(Cleaning, filters) if clean or filters else None
-    return Corpus(tuple(map(source, sources)), tuple(exclude or ()), encoding, column, cleaning)

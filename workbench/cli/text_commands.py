@@ -7,20 +7,15 @@ from typing import Annotated
 import typer
 
 from workbench import core
+from workbench.cli.corpus_options import Column, Encoding, Reading, Sources, with_reading
 from workbench.cli.options import (
-    Clean,
-    Column,
-    Encoding,
-    Exclude,
-    Filters,
     Json,
     NewFolder,
-    Sources,
     TokenizerName,
-    corpus_from,
 )
 from workbench.cli.output import report, table, watching
 from workbench.core.events import drain
+from workbench.core.text.corpus import Corpus, survey
 
 app = typer.Typer()
 
@@ -77,7 +72,6 @@ def vocabulary(
     as_json: Json = False,
 ) -> None:
     """Search and sort a vocabulary."""
-    from workbench.core.text.corpus import Corpus
     from workbench.core.text.vocabulary import COLUMNS, browse
 
     with watching() as on_event:
@@ -108,21 +102,16 @@ def cost(
 
 
 @app.command()
+@with_reading
 def corpus(
+    reading: Reading,
     sources: Sources,
     tokenizer: Annotated[str | None, typer.Option(help="Also encode it, and cache the ids.")] = None,
     seed: Annotated[int, typer.Option(help="Fixes which documents are held out.")] = 0,
-    exclude: Exclude = None,
-    encoding: Encoding = None,
-    column: Column = None,
-    clean: Clean = False,
-    filters: Filters = None,
     as_json: Json = False,
 ) -> None:
     """List a corpus's files, and what cleaning would drop."""
-    from workbench.core.text.corpus import survey
-
-    chosen, encoded = corpus_from(sources, exclude, encoding, column, clean, filters), {}
+    chosen, encoded = reading.corpus(sources), {}
     with watching() as on_event:
         surveyed = drain(survey(chosen), on_event)
         surveyed.check()
@@ -149,21 +138,18 @@ def corpus(
 
 
 @app.command("train-tokenizer")
+@with_reading
 def train_tokenizer(
+    reading: Reading,
     sources: Sources,
     out: NewFolder,
     kind: Annotated[str, typer.Option(help="bpe, wordpiece or unigram.")] = "bpe",
     size: Annotated[int, typer.Option(help="How many tokens to learn.")] = 4096,
     curve: Annotated[bool, typer.Option(help="Also learn four smaller ones, to compare compression.")] = True,
-    exclude: Exclude = None,
-    encoding: Encoding = None,
-    column: Column = None,
-    clean: Clean = False,
-    filters: Filters = None,
     as_json: Json = False,
 ) -> None:
     """Learn a vocabulary from a corpus."""
-    chosen = corpus_from(sources, exclude, encoding, column, clean, filters)
+    chosen = reading.corpus(sources)
     with watching() as on_event:
         learned = drain(core.train_tokenizer(chosen, kind, size, out, curve), on_event)
     rows = [(point.vocab_size, f"{point.bytes_per_token:.3f}", f"{point.unknown_share:.2%}") for point in learned.curve]

@@ -8,18 +8,12 @@ from typing import Annotated
 import typer
 
 from workbench import api, core
+from workbench.cli.corpus_options import Reading, Sources, with_reading
 from workbench.cli.options import (
-    Clean,
-    Column,
     Device,
     Dtype,
-    Encoding,
-    Exclude,
-    Filters,
     Json,
     NewFolder,
-    Sources,
-    corpus_from,
     from_setting,
     named_values,
 )
@@ -40,7 +34,9 @@ DesignPairs = Annotated[
 
 
 @app.command()
+@with_reading
 def train(
+    reading: Reading,
     sources: Annotated[list[str] | None, typer.Argument(metavar="CORPUS...", help="Files, folders, or facts.")] = None,
     *,
     out: NewFolder,
@@ -66,11 +62,6 @@ def train(
     prompt: Annotated[list[str] | None, typer.Option(help="Sample from this at each checkpoint.")] = None,
     pin: Annotated[list[str] | None, typer.Option(metavar="PROMPT=>ANSWER", help="Record its probability.")] = None,
     shard: Annotated[bool, typer.Option(help="Under torchrun, use FSDP2 in place of DDP.")] = False,
-    exclude: Exclude = None,
-    encoding: Encoding = None,
-    column: Column = None,
-    clean: Clean = False,
-    filters: Filters = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
@@ -85,13 +76,7 @@ def train(
         raise WorkbenchError("Give one of --resume, --recipe, --from and --branch; --plan needs a new run's corpus.")
     if any("=>" not in each for each in pin or ()):
         raise WorkbenchError("Write a pin as PROMPT=>ANSWER.")
-    corpus = (
-        FACT_WORLD
-        if sources == [FACT_WORLD]
-        else corpus_from(sources, exclude, encoding, column, clean, filters)
-        if sources
-        else None
-    )
+    corpus = FACT_WORLD if sources == [FACT_WORLD] else reading.corpus(sources) if sources else None
     pins = tuple((each.rpartition("=>")[0].strip(), each.rpartition("=>")[2].strip()) for each in pin or ())
     with watching(quiet=not leads) as on_event:
         start = api.load(base, device=device, on_event=on_event) if base else None
@@ -163,24 +148,21 @@ def runs(folders: Annotated[list[Path], typer.Argument(metavar="RUN...")], as_js
 
 
 @app.command()
+@with_reading
 def scaling(
+    reading: Reading,
     sources: Sources,
     tokenizer: Tokenizer = None,
     steps: Annotated[int | None, typer.Option(help="Of the shortest runs; 60 by default.")] = None,
     seed: int | None = from_setting(TrainOptions, "seed"),
     design_pairs: DesignPairs = None,
-    exclude: Exclude = None,
-    encoding: Encoding = None,
-    column: Column = None,
-    clean: Clean = False,
-    filters: Filters = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Fit a scaling law to nine small runs, predict a larger one, and train it."""
     options = TrainOptions(tokenizer=tokenizer, steps=steps, seed=seed, design=named_values(Design, design_pairs))
-    corpus = FACT_WORLD if sources == [FACT_WORLD] else corpus_from(sources, exclude, encoding, column, clean, filters)
+    corpus = FACT_WORLD if sources == [FACT_WORLD] else reading.corpus(sources)
     with watching() as on_event:
         result = drain(core.scaling_law(corpus, options, device, dtype), on_event)
     rows = [(each.parameters, each.tokens, each.loss) for each in result.points]
