@@ -85,7 +85,7 @@ def test_a_neurons_page_search_and_findings(app, tiny):
     panel.tabs.setCurrentIndex(3)
     app.click(panel.measure)
     app.settle()
-    assert [y for _, y in panel.findings.points["memories active"]] == inspection.findings(tiny).active.tolist()
+    assert panel.findings.curves["memories active"].y == inspection.findings(tiny).active.tolist()
 
 
 def test_the_lens_follows_the_selection_and_a_contribution_links_to_its_head(app, tiny):

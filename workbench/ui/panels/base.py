@@ -9,18 +9,19 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QGuiApplication, QShowEvent
+from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QLineEdit, QPushButton, QStackedWidget, QWidget
 
 from workbench.core.errors import WorkbenchError, explain
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, ErrorBanner, button, card, column, hint, label, row
+from workbench.ui.widgets.when_seen import UpdatedWhenSeen
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
 
 
-class Panel(QWidget):
+class Panel(UpdatedWhenSeen):
     title: str
 
     def __init__(self, state: State) -> None:
@@ -56,7 +57,6 @@ class ModelPanel(Panel):
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self._stale = True
         title, purpose = label(self.title, "title"), hint(state.purposes.get(self.title, ""))
         for each in (title, purpose):
             each.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -87,14 +87,16 @@ class ModelPanel(Panel):
         """Hide a picture that is no longer true."""
         self._pages.setCurrentIndex(1 if self.state.model else 0)
 
-    def invalidate(self) -> None:
-        self._stale = not self.isVisible()
-        if self.state.model and not self._stale:
+    def catch_up(self) -> None:
+        if self.state.model:
             self.refresh(self.state.model)
         else:
-            for kind in [kind for kind in self.state.bridge.tasks if kind.startswith(self.title)]:
-                self.state.bridge.cancel(kind)
-            self.conceal()
+            self.fall_behind()
+
+    def fall_behind(self) -> None:
+        for kind in [kind for kind in self.state.bridge.tasks if kind.startswith(self.title)]:
+            self.state.bridge.cancel(kind)
+        self.conceal()
 
     def look(self, work: Callable[[], Any], show: Callable[[Any], object]) -> None:
         """Compute this panel's picture. Only the newest request is served."""
@@ -113,10 +115,6 @@ class ModelPanel(Panel):
     def look_aside(self, part: str, work: Callable[[], Any], show: Callable[[Any], object], **options: Any) -> None:
         """Compute a part of the picture that need not hold up the rest."""
         self.state.bridge.submit(f"{self.title} {part}", work, show, self.fail, **options)
-
-    def showEvent(self, event: QShowEvent) -> None:
-        if self._stale:
-            self.invalidate()
 
 
 class AnswerBox(QLineEdit):

@@ -1,4 +1,4 @@
-"""A plot of long curves that come and go."""
+"""A plot of curves, which may be long, and come and go."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,9 +20,24 @@ class Curve:
     color: int = 0
     style: str = "line"  # or "dots", joined by a line, or "dashed"
 
+    @classmethod
+    def dots(cls, name: str, values: Sequence[float], color: int = 0, first: int = 0) -> "Curve":
+        """One value for each of x = first, first + 1..."""
+        return cls(name, np.arange(len(values)) + first, values, color, "dots")
+
 
 class _RoomyAxis(pg.AxisItem):
     """On a log scale, only ticks at 1, 2 and 5 are labelled, and only at 1 over many decades."""
+
+    def __init__(self, side: str, whole_numbers: bool) -> None:
+        super().__init__(side)
+        self._whole_numbers = whole_numbers
+
+    def tickSpacing(self, low: float, high: float, size: float) -> list[tuple[float, float]]:
+        levels: list[tuple[float, float]] = super().tickSpacing(low, high, size)
+        if not self._whole_numbers:
+            return levels
+        return [level for level in levels if level[0] >= 1 and level[0] % 1 == 0] or [(1, 0)]
 
     def logTickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
         digits = "125" if self.range[1] - self.range[0] < 2.5 else "1"
@@ -32,14 +47,17 @@ class _RoomyAxis(pg.AxisItem):
 class CurvePlot(Plot):
     """Drag to pan, scroll to zoom, and double-click to see everything. Only what is in view is drawn."""
 
-    def __init__(self, x_label: str, y_label: str, legend: bool = True) -> None:
-        super().__init__(x_label, y_label, axisItems={"bottom": _RoomyAxis("bottom")})
+    def __init__(
+        self, x_label: str, y_label: str, legend: bool = True, *, whole_x: bool = False, rising: bool = False
+    ) -> None:
+        """The legend keeps out of the way of curves that are `rising`."""
+        super().__init__(x_label, y_label, axisItems={"bottom": _RoomyAxis("bottom", whole_x)})
         self.curves: dict[str, Curve] = {}
         self._items: dict[str, pg.PlotDataItem] = {}
         self._marks: list[pg.InfiniteLine] = []
         self._marked: Sequence[tuple[float, str]] = ()
         self._log = False, False
-        self._legend = self.plotItem.addLegend(offset=(-4, 4), verSpacing=-6)
+        self._legend = self.plotItem.addLegend(offset=(-4, -4 if rising else 4), verSpacing=-6)
         self._legend.setVisible(legend)
         self.plotItem.showGrid(y=True, alpha=0.5)
         self.plotItem.getAxis("bottom").setStyle(maxTickLevel=1)
@@ -61,7 +79,13 @@ class CurvePlot(Plot):
             self.set_marks(())
             self.plotItem.setLogMode(log_x, log_y)
             self.restyle()
-            self.plotItem.enableAutoRange()
+            self.show_all()
+
+    def show_all(self, y_end: float | None = None) -> None:
+        """An axis with a known end stands still, which is calmer and cheaper to draw."""
+        self.plotItem.enableAutoRange()
+        if y_end:
+            self.plotItem.setYRange(0, y_end, padding=0.04)
 
     def set_curves(self, curves: Sequence[Curve]) -> None:
         self.curves = {curve.name: curve for curve in curves}
@@ -110,4 +134,4 @@ class CurvePlot(Plot):
             self.plotItem.addItem(self._marks[-1], ignoreBounds=True)
 
     def mouseDoubleClickEvent(self, event: QEvent) -> None:
-        self.plotItem.enableAutoRange()
+        self.show_all()

@@ -1,10 +1,10 @@
-"""Line and bar plots, on pyqtgraph."""
+"""What all plots share, and bar plots, on pyqtgraph."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from PySide6.QtCore import QEvent, QRectF, Qt, QTimer
+from PySide6.QtCore import QEvent, QRectF, Qt
 
 import pyqtgraph as pg  # isort: skip  (after PySide6, so that it takes that binding)
 
@@ -13,7 +13,6 @@ from workbench.ui.widgets.basics import literal
 from workbench.ui.widgets.saving import offer_pictures
 
 Matrix = Sequence[Sequence[float]]
-_REDRAW_MILLISECONDS = 200
 
 
 class Plot(pg.PlotWidget):
@@ -42,74 +41,6 @@ def style_axis(axis: Any, text: str) -> None:
     axis.enableAutoSIPrefix(False)
     size = f"{theme.font(0.95).pointSizeF():.1f}pt"
     axis.setLabel(literal(text), color=theme.color("muted").name(), **{"font-size": size})
-
-
-class LivePlot(Plot):
-    """Curves that grow. Points are gathered, and drawn a few times a second. A double click shows all again."""
-
-    def __init__(
-        self,
-        x_label: str,
-        y_label: str,
-        curves: Sequence[str],
-        dotted: Sequence[str] = (),
-        legend_at: tuple[int, int] = (-10, 10),
-    ) -> None:
-        super().__init__(x_label, y_label)
-        self._legend = self.plotItem.addLegend(offset=legend_at) if len(curves) > 1 else None
-        self._curves = {name: self.plotItem.plot(name=name, antialias=True) for name in curves}
-        self._dotted = dotted
-        self.points: dict[str, list[tuple[float, float]]] = {name: [] for name in curves}
-        self._timer = QTimer(self, singleShot=True, interval=_REDRAW_MILLISECONDS)
-        self._timer.timeout.connect(self._redraw)
-        self.plotItem.showGrid(y=True, alpha=0.5)
-        self.plotItem.getAxis("left").setStyle(maxTickLevel=0)
-        self.plotItem.getAxis("bottom").setStyle(maxTickLevel=1)
-        self.restyle()
-
-    def restyle(self) -> None:
-        super().restyle()
-        for index, (name, curve) in enumerate(self._curves.items()):
-            color = theme.series(index) if index else theme.color("accent")
-            curve.setPen(pg.mkPen(color, width=2 if name in self._dotted else 1))  # thick pens are slow
-            if name in self._dotted:
-                curve.setSymbol("o")
-                curve.setSymbolSize(theme.px(7))
-                curve.setSymbolBrush(color)
-                curve.setSymbolPen(None)
-        for _, text in self._legend.items if self._legend else ():
-            text.setText(text.text, color=theme.color("text"), size=f"{theme.font().pointSize()}pt")
-
-    def add(self, curve: str, x: float, y: float) -> None:
-        self.points[curve].append((x, y))
-        if not self._timer.isActive():
-            self._timer.start()
-
-    def set_curves(self, *curves: Sequence[float], y_end: float | None = None) -> None:
-        """Replace each curve with these values at x = 0, 1, 2..."""
-        self.reset(y_end=y_end)
-        for points, values in zip(self.points.values(), curves, strict=False):
-            points.extend(enumerate(values))
-        self.plotItem.getAxis("bottom").setTickSpacing(levels=[(1 + max(map(len, curves), default=0) // 13, 0)])
-        self._redraw()
-
-    def reset(self, x_end: float | None = None, y_end: float | None = None) -> None:
-        """Empty the curves. An axis with a known end stands still, which is calmer and cheaper to draw."""
-        for points in self.points.values():
-            points.clear()
-        self._redraw()
-        self.plotItem.enableAutoRange()
-        if x_end:
-            self.plotItem.setXRange(0, x_end, padding=0.02)
-        if y_end:
-            self.plotItem.setYRange(0, y_end, padding=0.04)
-
-    def _redraw(self) -> None:
-        for name, curve in self._curves.items():
-            curve.setData(*np.array(self.points[name], dtype=float).reshape(-1, 2).T)
-
-    def mouseDoubleClickEvent(self, event: QEvent) -> None:
-        self.plotItem.enableAutoRange()
 
 
 class SlantedAxis(pg.AxisItem):

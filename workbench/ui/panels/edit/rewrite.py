@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
 from workbench import core
@@ -13,7 +14,7 @@ from workbench.ui.panels.base import CopyCommand
 from workbench.ui.theme import theme
 from workbench.ui.widgets.bars import Bars
 from workbench.ui.widgets.basics import button, column, hint, label, percent, row
-from workbench.ui.widgets.plots import LivePlot
+from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.table import Table
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from workbench.ui.panels.edit.panel import EditPanel
 
 _INVITATION = "Write a prompt that stops just before the answer. Then name its subject and a new answer."
+_REDRAW_MILLISECONDS = 200
 
 
 class RewritePage(QWidget):
@@ -36,7 +38,10 @@ class RewritePage(QWidget):
         self.verdict, self.copy, self.texts = label(_INVITATION, wrap=True), CopyCommand(), hint()
         self.insist = button("Keep it anyway", "Apply this edit despite its fault.", self._keep)
         self.again = button("Ask again", "Ask the probes again, with yours as they stand.", self._probe, "quiet")
-        self.plot = LivePlot("search step", "P(new answer)", ["probability"], dotted=["probability"])
+        self.plot = CurvePlot("search step", "P(new answer)", legend=False, whole_x=True)
+        self._search: list[float] = []
+        self._redraw = QTimer(self, singleShot=True, interval=_REDRAW_MILLISECONDS)
+        self._redraw.timeout.connect(self._draw_search)
         self.before, self.after = Bars(), Bars()
         for each in (self.plot, self.before, self.after):
             each.setMaximumHeight(theme.px(130 if each is self.plot else 104))
@@ -66,7 +71,9 @@ class RewritePage(QWidget):
         self.verdict.setText(verdict)
         self.insist.hide()
         self.again.setEnabled(False)
-        self.plot.reset(y_end=1)
+        self._search = []
+        self._draw_search()
+        self.plot.show_all(y_end=1)
         self.texts.clear()
         for bars in self._bars.values():
             bars.set_values([])
@@ -97,7 +104,12 @@ class RewritePage(QWidget):
 
     def _watch(self, event: object) -> None:
         if isinstance(event, SearchStep):
-            self.plot.add("probability", event.step, event.probability)
+            self._search.append(event.probability)
+            if not self._redraw.isActive():
+                self._redraw.start()
+
+    def _draw_search(self) -> None:
+        self.plot.set_curves([Curve.dots("probability", self._search, first=1)])
 
     def _judge(self, result: Edited) -> None:
         self.result = result

@@ -12,8 +12,8 @@ from workbench.ui.panels.memory.neuron_page import NeuronView
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, card, column, hint, label, row, tabs
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.heat_map import HeatMap
-from workbench.ui.widgets.plots import LivePlot
 from workbench.ui.widgets.table import Table
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class MemoryPanel(ModelPanel):
         self.measure = button(
             "Measure", "Use the trigger index, building it first if need be.", self._measure, "primary"
         )
-        self.findings = LivePlot("layer", "share", _FINDINGS, dotted=_FINDINGS)
+        self.findings = CurvePlot("layer", "share", whole_x=True)
         self.tabs = tabs(
             Firing=column(row((self.answer, 1), self.one_layer), row((self.caption, 1), self.copy), (self.table, 1)),
             By_layer=self.map,
@@ -75,7 +75,7 @@ class MemoryPanel(ModelPanel):
         self._search()
         if self._measured is not model.network:
             self.state.bridge.cancel("findings")
-            self.findings.reset()
+            self.findings.set_curves([])
 
     def _follow_selection(self) -> None:
         if self._wanted() != self._asked or not self.isVisible():
@@ -126,7 +126,9 @@ class MemoryPanel(ModelPanel):
         self.submit("findings", lambda: core.findings(model), self._plot_findings)
 
     def _plot_findings(self, found: Findings) -> None:
-        self.findings.set_curves(found.active.tolist(), found.same_token.tolist(), found.agreement.tolist(), y_end=1)
+        shares = found.active, found.same_token, found.agreement
+        self.findings.set_curves([Curve.dots(name, shares[n].tolist(), n) for n, name in enumerate(_FINDINGS)])
+        self.findings.show_all(y_end=1)
         self._follow_selection()  # an index may have been built on the way
 
     def conceal(self) -> None:

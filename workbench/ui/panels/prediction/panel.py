@@ -12,8 +12,8 @@ from workbench.ui.panels.base import AnswerBox, CopyCommand, ModelPanel
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import card, column, hint, label, percent, row, tabs
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.heat_map import HeatMap
-from workbench.ui.widgets.plots import LivePlot
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
@@ -42,7 +42,7 @@ class PredictionPanel(ModelPanel):
         self.pictures = tabs(Logit_lens=self.lens_map, Contributions=self.parts_map)
         self.pictures.setCornerWidget(self.copy)
         self.caption, self.total = hint(), hint()
-        self.rise = LivePlot("layer", "probability", ["answer"], dotted=["answer"])
+        self.rise = CurvePlot("layer", "probability", legend=False, whole_x=True)
         self.ranks, self.largest = (
             Table({"Layer": 0, "Rank": 0, "Probability": 0}),
             Table({"Part": 0, "Contribution": 96}),
@@ -92,7 +92,8 @@ class PredictionPanel(ModelPanel):
         self.lens_map.set_matrix(lens.top_probability, list(map(str, range(len(lens.top)))), lens.labels, 1.0, lens.top)
         self._mark(lens)
         probabilities = lens.answer_probability.tolist()
-        self.rise.set_curves(probabilities)
+        self.rise.set_curves([Curve.dots("answer", probabilities)])
+        self.rise.show_all()
         self.ranks.set_rows(
             [(layer, f"{rank:,}", percent(probabilities[layer])) for layer, rank in enumerate(lens.answer_rank)]
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from PySide6.QtCore import QTimer
 from PySide6.QtGui import QTextCharFormat, QTextCursor
 from PySide6.QtWidgets import QLineEdit, QTextEdit, QWidget
 
@@ -11,7 +12,7 @@ from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.core.sampling.options import Drawn, Sample
 from workbench.core.text.chat import chat_ids, template_of
-from workbench.ui.panels.sample.text import chip_of
+from workbench.ui.panels.sample.text import CATCH_UP_MILLISECONDS, chip_of
 from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import button, column, hint, row, tabs
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
@@ -29,6 +30,9 @@ class ChatPage(QWidget):
         self._panel = panel
         self.messages: list[dict[str, str]] = []
         self._reply: list[int] = []
+        self._unshown: list[Chip] = []
+        self._catch_up = QTimer(self, singleShot=True, interval=CATCH_UP_MILLISECONDS)
+        self._catch_up.timeout.connect(self._write)
         self.system = QLineEdit(placeholderText="System message (the template's own)")
         self.message = QLineEdit(placeholderText="Your message")
         self.transcript, self.sent, self.note = QTextEdit(readOnly=True), TokenStrip(break_lines=True), hint()
@@ -45,7 +49,7 @@ class ChatPage(QWidget):
 
     def _clear(self) -> None:
         self._panel.state.bridge.cancel("sample")
-        self.messages = []
+        self.messages, self._unshown = [], []
         self.sent.set_chips([])
         self._write()
 
@@ -58,6 +62,7 @@ class ChatPage(QWidget):
         system = [{"role": "system", "content": self.system.text()}] * bool(self.system.text().strip())
         ids = chat_ids(model.tokenizer, system + asked)
         self.messages, self._reply = [*asked, {"role": "assistant", "content": ""}], []
+        self._unshown = []
         self.message.clear()
         self.sent.set_chips([Chip(model.tokenizer.label(token), f"id {token}", 0.0) for token in ids])
         self._write()
@@ -68,8 +73,9 @@ class ChatPage(QWidget):
         if isinstance(event, Drawn) and not event.row:
             self._reply += [event.token.id] * (event.token.id not in model.end_ids)
             self.messages[-1]["content"] = model.tokenizer.decode(self._reply)
-            self.sent.extend([chip_of(event)])
-            self._write()
+            self._unshown.append(chip_of(event))
+            if not self._catch_up.isActive():
+                self._catch_up.start()
 
     def _finish(self, result: Sample) -> None:
         self.messages[-1]["content"] = result.text
@@ -79,6 +85,8 @@ class ChatPage(QWidget):
         self._write()
 
     def _write(self) -> None:
+        self.sent.extend(self._unshown)
+        self._unshown = []
         self.transcript.clear()
         cursor, name = QTextCursor(self.transcript.document()), QTextCharFormat()
         name.setFontWeight(600)

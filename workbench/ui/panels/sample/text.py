@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from workbench.ui.panels.sample.panel import SamplePanel
 
 _FULL_SHADE_BITS, _TITLE_TOKENS, _TREES = 10, 16, "Trees of samples (*.json)"
-_CATCH_UP_MILLISECONDS = 100
+CATCH_UP_MILLISECONDS = 100
 
 
 def chip_of(drawn: Drawn, by_entropy: bool = False) -> Chip:
@@ -68,7 +68,7 @@ class TextPage(QWidget):
             spacing=0,
         )
         self.setLayout(column(tools, self.origin, (self.tokens, 3), self.note, (self.below, 2)))
-        self._catch_up = QTimer(self, singleShot=True, interval=_CATCH_UP_MILLISECONDS)
+        self._catch_up = QTimer(self, singleShot=True, interval=CATCH_UP_MILLISECONDS)
         self._catch_up.timeout.connect(self._show_new_tokens)
         self.tokens.chosen.connect(panel.look_ahead)
         self.shading.currentIndexChanged.connect(lambda: self._select(self.current))

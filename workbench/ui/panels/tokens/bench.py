@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from PySide6.QtCore import QObject, Signal
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QWidget
 
 from workbench import core
 from workbench.core.text.tokenizer import Tokenizer
 from workbench.ui.state import State
+from workbench.ui.widgets.when_seen import UpdatedWhenSeen
 
 CURRENT_MODEL = "Current model"
 CHARACTERS = "characters"
@@ -76,23 +75,9 @@ class Bench(QObject):
             self.tokenizers_changed.emit()
 
 
-class Page(QWidget):
-    """A page of the panel. It is brought up to date only while it is seen."""
-
+class Page(UpdatedWhenSeen):
     title: str
 
     def __init__(self, bench: Bench) -> None:
         super().__init__()
-        self.bench, self._stale = bench, True
-
-    def refresh(self) -> None:
-        pass
-
-    def invalidate(self) -> None:
-        self._stale = not self.isVisible()
-        if not self._stale:
-            self.refresh()
-
-    def showEvent(self, event: QShowEvent) -> None:
-        if self._stale:
-            self.invalidate()
+        self.bench = bench

@@ -49,7 +49,7 @@ class CostPage(Page):
         self.bench.retried.emit()
         self.invalidate()
 
-    def refresh(self) -> None:
+    def catch_up(self) -> None:
         tokenizers, files = self.bench.tokenizers, self._files
         names = list(map(self.bench.name_of, tokenizers))
 

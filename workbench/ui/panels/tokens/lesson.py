@@ -53,7 +53,7 @@ class LessonPage(Page):
         self.slider.valueChanged.connect(self._draw)
         self.word.textChanged.connect(self._draw)
 
-    def refresh(self) -> None:
+    def catch_up(self) -> None:
         corpus = exact_text(self.corpus)
         self.bench.retried.emit()
         self.bench.submit("lesson", lambda: bpe_lesson.learn(corpus), self._show)

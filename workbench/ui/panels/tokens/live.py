@@ -113,7 +113,7 @@ class LivePage(Page):
         for editor in self.editors:
             editor.verticalScrollBar().setValue(value)
 
-    def refresh(self) -> None:
+    def catch_up(self) -> None:
         tokenizers, text, special = self.bench.tokenizers, self.bench.text, self.special.isChecked()
         earlier = {cut.tokenizer: cut for cut in self.cuts if isinstance(cut, Cut)}
 

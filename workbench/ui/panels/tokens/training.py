@@ -16,7 +16,7 @@ from workbench.ui.panels.base import CopyCommand
 from workbench.ui.panels.corpus_picker import command_words, short_name
 from workbench.ui.panels.tokens.bench import Bench, Page
 from workbench.ui.widgets.basics import STRETCH, button, choice, column, hint, label, row
-from workbench.ui.widgets.plots import LivePlot
+from workbench.ui.widgets.curves import Curve, CurvePlot
 
 if TYPE_CHECKING:
     from workbench.core.text.tokenizer_training import Compression, Learned
@@ -44,13 +44,8 @@ class TrainingPage(Page):
         )
         self.save = button("Save as…", "Write a copy to a new folder.", self._save)
         self.status = hint("Learn a vocabulary from the corpus, and see how compression grows with its size.")
-        self.plot = LivePlot(
-            "vocabulary size",
-            "bytes a token, on held-out text",
-            list(_KINDS),
-            dotted=list(_KINDS),
-            legend_at=(-10, -10),
-        )
+        self.plot = CurvePlot("vocabulary size", "bytes a token, on held-out text", rising=True)
+        self._points: dict[str, list[tuple[int, float]]] = {}
         self.copy = CopyCommand()
         self._plotted: Corpus | str | None = None
         controls = row(self.kind, label("Size"), self.vocab_size, self.start, STRETCH, self.use, self.save, self.copy)
@@ -66,8 +61,9 @@ class TrainingPage(Page):
         kind = _KINDS[title]
         folder = self._folder = unused_folder(data_dir() / "tokenizers", f"{short_name(corpus)}-{kind}")
         if corpus != self._plotted:  # kinds stay on the plot for comparison, but only on the same text
-            self.plot.reset()
-        self.plot.points[title].clear()
+            self._points = {}
+        self._points[title] = []
+        self._draw()
         self.result, self._plotted, self._notice = None, corpus, ""
         self._enable()
         self.status.clear()
@@ -78,7 +74,8 @@ class TrainingPage(Page):
             if isinstance(event, Notice):
                 self._notice = event.text
             else:
-                self.plot.add(title, event.vocab_size, event.bytes_per_token)
+                self._points[title].append((event.vocab_size, event.bytes_per_token))
+                self._draw()
 
         self.bench.retried.emit()
         self.bench.submit(
@@ -87,6 +84,15 @@ class TrainingPage(Page):
             self._finish,
             on_event=watch,
         )
+
+    def _draw(self) -> None:
+        curves = []
+        for color, title in enumerate(_KINDS):
+            if points := self._points.get(title):
+                sizes, compression = zip(*points, strict=True)
+                curves.append(Curve(title, sizes, compression, color, "dots"))
+        self.plot.set_curves(curves)
+        self.plot.show_all()
 
     def _finish(self, result: Learned) -> None:
         self.result, last = result, result.curve[-1]

@@ -39,7 +39,7 @@ class VocabularyPage(Page):
         ):
             signal.connect(self.invalidate)
 
-    def refresh(self) -> None:
+    def catch_up(self) -> None:
         tokenizer, corpus = next(iter(self.bench.tokenizers), None), self.bench.state.corpus
         search, order = self.search.text(), self.order.currentText()
         if not (self._listing and self._listing.tokenizer is tokenizer):

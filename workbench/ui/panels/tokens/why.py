@@ -48,7 +48,7 @@ class WhyPage(Page):
         self._tokenizer, self._token = tokenizer, token
         self.invalidate()
 
-    def refresh(self) -> None:
+    def catch_up(self) -> None:
         tokenizers = self.bench.tokenizers
         if self._tokenizer not in tokenizers:
             self._tokenizer, self._token = next(iter(tokenizers), None), None

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QLineEdit, QTextEdit, QWidget
 from workbench import core
 from workbench.core.storage import read_json_object
 from workbench.core.training.recipe import Metrics
-from workbench.core.tuning.options import BEFORE
+from workbench.core.training.run_folder import BEFORE
 from workbench.ui.panels.base import Panel
 from workbench.ui.panels.train.watcher import Watcher
 from workbench.ui.widgets.bars import Bars
