@@ -88,6 +88,7 @@ def save_tiny(name, folder, **saving):
 
     model_type, settings = TINY[name]
     config = AutoConfig.for_model(model_type, vocab_size=272, bos_token_id=256, eos_token_id=256, **settings)
+    torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():

@@ -16,7 +16,6 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.storage import (
     FORMAT_VERSION,
-    RECIPE,
     atomic_file,
     atomic_folder,
     cache_dir,
@@ -24,6 +23,7 @@ from workbench.core.storage import (
     data_dir,
     write_json,
 )
+from workbench.core.training.run_folder import RECORD
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 SUFFIX = ".workbench"
 _ABOUT, _EDITS = "workspace.json", "edits.safetensors"
 _MEMBER = re.compile(r"(model|measured|vocabularies)/\w[\w.-]*|workspace\.json|edits\.safetensors")
-_RUN_FILES = (RECIPE, "metrics.jsonl", "facts.json", "train.npy", "validation.npy", "examples.json")
 _BLOCK, _QUICK_TO_PACK = 2**24, 30_000_000
 
 
@@ -68,7 +67,7 @@ def save_workspace(path: str | Path, view: View, model: "Model | None", extras: 
                 yield Progress("Packing the model")
                 core.save_model(model.base, staged / "model")
             if model.run_folder and extras.portable:
-                files |= {f"model/{each}": model.run_folder / each for each in _RUN_FILES}
+                files |= {f"model/{each}": model.run_folder / each for each in RECORD}
             if extras.measurements:
                 files |= {f"measured/{x.name}": x for x in (cache_dir() / "models" / model.fingerprint()).glob("[!.]*")}
         if extras.vocabularies:

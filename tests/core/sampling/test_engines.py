@@ -13,6 +13,7 @@ from workbench.core.events import drain
 from workbench.core.model.edits import Edit, Update
 from workbench.core.model.transformer import Transformer
 from workbench.core.sampling import engines, onnx_export
+from workbench.core.sampling.engines import prepared
 from workbench.core.sampling.onnx_graph import graph_path, trace_graph
 from workbench.core.sampling.readers import CapturedReader
 from workbench.core.training.design import Design
@@ -97,7 +98,7 @@ def test_torch_serves_until_the_child_has_exported(tiny):
     model = replace(tiny, end_ids=())
     first = workbench.sample(model, "a", max_tokens=100, seed=0)
     assert first.engine == "torch"
-    assert model.derived["child-onnx"].wait() == 0
+    assert prepared(model).children["onnx"].wait() == 0
     second = workbench.sample(model, "a", max_tokens=100, seed=0)
     assert (second.engine, second.ids) == ("ONNX Runtime", first.ids)
 

@@ -18,7 +18,7 @@ from workbench.core.text.facts import find_subject, token_at
 
 _LEADS_SMALL, _LEADS_LARGE = 7, 3
 _SENTENCE_END = re.compile(r"\b\w[^\n\\]{8,40}[.\n]\s")
-_SMALL_MODEL, _RAMBLES, _RAMBLE_TOKENS = 10_000_000, 64, 7
+_RAMBLES, _RAMBLE_TOKENS = 64, 7
 _FAINT = 0.3  # of the edit: as much as the most similar other subjects read
 _ONWARD = 1.0  # the firmness of the text after the answer
 SURE = 0.5  # from this probability on, the model is taken to know an answer
@@ -60,17 +60,12 @@ def subject_row(model: Model, subject: str, said: Sequence[int] = ()) -> Row:
     return Row([*opening, *said], len(opening) - 1, [], len(said) + 1)
 
 
-def is_small(model: Model) -> bool:
-    """Such a model knows few texts, learns a key's surroundings by heart, and is cheap to ask."""
-    return model.network.config.parameters < _SMALL_MODEL
-
-
 def prompt_rows(model: Model, statement: Statement, seed: int) -> Job[list[Row]]:
     """The prompt alone, then after the ends of unrelated sentences, so that the key is not tied to a place."""
     leads, texts = [""], (yield from reference_text(model)).tolist()
     random.Random(seed).shuffle(texts)
     for text in texts:
-        if len(leads) > (_LEADS_SMALL if is_small(model) else _LEADS_LARGE):
+        if len(leads) > (_LEADS_SMALL if model.network.config.is_small else _LEADS_LARGE):
             break
         plain = model.tokenizer.decode([token for token in text if token not in model.tokenizer.added])
         leads += [match[0]] if (match := _SENTENCE_END.search(plain)) else []
@@ -85,7 +80,7 @@ def practice_rows(model: Model, statements: Sequence[Statement], seed: int) -> J
         rows += stated
         firsts.append(stated[0])
     subject, prompts = statements[0].subject, {each.prompt for each in statements}
-    if is_small(model):
+    if model.network.config.is_small:
         return rows + (yield from ramble_rows(model, subject, firsts, seed))
     earlier = {old.prompt: old for edit in model.edits if edit.on for old in edit.statements if old.subject == subject}
     kept = [stated_row(model, old) for prompt, old in earlier.items() if prompt not in prompts]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from workbench.core.editing.key_statistics import Whitening, whitening
-from workbench.core.editing.practice import Row, is_small, practice_rows, subject_token
+from workbench.core.editing.practice import Row, practice_rows, subject_token
 from workbench.core.editing.request import EditOptions
 from workbench.core.editing.value_search import Rehearsal, search_value
 from workbench.core.errors import WorkbenchError
@@ -38,7 +38,7 @@ def subject_key(rehearsal: Rehearsal, layer: int) -> Tensor:
 def prompt_keys(model: Model, layer: int, row: Row) -> list[Tensor]:
     """A small model has so few neurons that an edit leaks into every token: all of a prompt's keys need guarding."""
     seen: list[Tensor] = []
-    if is_small(model):
+    if model.network.config.is_small:
         model.logits([row.ids + row.answer[:-1]], model.call(hooks={f"blocks.{layer}.mlp.post": seen.append}), slice(0))
     return [keys[0].float() for keys in seen]
 

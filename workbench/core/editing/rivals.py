@@ -6,10 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from workbench.core.editing.adam import Adam
 from workbench.core.editing.practice import practice_rows, stated_row
 from workbench.core.editing.rank_one import layer_for, subject_key
 from workbench.core.editing.request import EditOptions, SearchStep
-from workbench.core.editing.value_search import Adam, Rehearsal, gradient_of, search_value
+from workbench.core.editing.value_search import Rehearsal, gradient_of, search_value
 from workbench.core.events import Job, Progress
 from workbench.core.model.edits import Statement, Update
 from workbench.core.model.model import Model

@@ -95,6 +95,11 @@ class ModelConfig:
     def block_parameters(self) -> int:
         return self.parameters - self.parts["embeddings"]
 
+    @property
+    def is_small(self) -> bool:
+        """Such a model knows few texts, learns a key's surroundings by heart, and is cheap to ask and to copy."""
+        return self.parameters < 10_000_000
+
     def require_additive_residual(self, purpose: str) -> None:
         if self.post_norm:
             raise WorkbenchError(

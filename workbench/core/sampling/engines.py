@@ -1,5 +1,7 @@
 """Which engine reads for a model, and getting it ready."""
 
+import subprocess
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -22,14 +24,30 @@ _WORTH_A_DRAFT = 30_000_000  # parameters: from here on, reading the weights is 
 _MEMORY_COPIES = 3
 
 
+@dataclass
+class Prepared:
+    """What exists for one set of base weights. Every edited version of the model shares it."""
+
+    sessions: dict[str, Any] = field(default_factory=dict)  # by kind: onnx, onnx-cuda or int8
+    children: dict[str, subprocess.Popen[bytes]] = field(default_factory=dict)
+    trial_text: Tensor | None = None
+    int8_distance: tuple[float, float] | None = None
+    tokens_asked: int = 0
+    failed: bool = False
+
+
+def prepared(model: Model) -> Prepared:
+    found: Prepared = model.derived.setdefault("engines", Prepared())
+    return found
+
+
 def _weights(model: Model) -> dict[str, Tensor]:
     return graph_weights(model.network, {name: each.float() for name, each in model.network.state_dict().items()})
 
 
 def _session(model: Model, kind: str) -> Job[Any]:
-    """`kind` is onnx, onnx-cuda or int8. One session serves every edited version of a model."""
-    if (key := f"session-{kind}") in model.derived:
-        return model.derived[key]
+    if kind in (sessions := prepared(model).sessions):
+        return sessions[kind]
     from workbench.core.sampling import onnx_engine
 
     path, weights = (yield from wait_for_graph(model.network.config)), _weights(model)
@@ -39,12 +57,12 @@ def _session(model: Model, kind: str) -> Job[Any]:
         if stored and not stored.is_file():
             write_tensors(stored, parts)
         weights |= parts
-        model.derived[TRIAL_TEXT] = parts[TRIAL_TEXT].clone()
+        prepared(model).trial_text = parts[TRIAL_TEXT].clone()
     provider = onnx_engine.CUDA if kind == "onnx-cuda" else onnx_engine.CPU
-    model.derived[key] = yield from in_background(
+    sessions[kind] = yield from in_background(
         "Loading ONNX Runtime", lambda _: onnx_engine.load_session(path, weights, provider)
     )
-    return model.derived[key]
+    return sessions[kind]
 
 
 def _onnx_reader(model: Model, kind: str, label: str) -> Job[Reader]:
@@ -55,16 +73,16 @@ def _onnx_reader(model: Model, kind: str, label: str) -> Job[Reader]:
 
 def int8_distance(model: Model) -> Job[tuple[float, float]]:
     """The mean KL of the int8 model from the exact one, and how often their top tokens agree."""
-    if "int8-distance" not in model.derived:
+    if (known := prepared(model)).int8_distance is None:
         reader = yield from _onnx_reader(model.base, "int8", "")
         yield Progress("Measuring the int8 model")
-        text = model.derived[TRIAL_TEXT]
+        text = known.trial_text
+        assert text is not None
         rough, exact = reader.logits(text.numpy(), text.shape[1]), model.base.packed.logits(text).cpu()
         rough, exact = rough.log_softmax(-1), exact.log_softmax(-1)
         agreement = (rough.argmax(-1) == exact.argmax(-1)).float().mean()
-        model.derived["int8-distance"] = float((exact.exp() * (exact - rough)).sum(-1).mean()), float(agreement)
-    distance: tuple[float, float] = model.derived["int8-distance"]
-    return distance
+        known.int8_distance = float((exact.exp() * (exact - rough)).sum(-1).mean()), float(agreement)
+    return known.int8_distance
 
 
 class Engines:
@@ -77,11 +95,12 @@ class Engines:
         reader = CapturedReader if captured and CapturedReader.can_express(model) else TorchReader
         self.readers = Readers(reader(model if self._single else model.packed, capacity))
         self._wanted: list[str] = []
-        asked = model.derived["tokens-asked"] = model.derived.get("tokens-asked", 0) + options.max_tokens
+        known = prepared(model)
+        known.tokens_asked += options.max_tokens
         if self._choice not in ("auto", "torch"):
             self._wanted = ["onnx", "draft"] if self._choice == "draft" else [self._choice]
         elif self._choice == "auto" and (
-            "session-onnx" in model.derived or (asked >= _WORTH_LOADING and self._suits())
+            "onnx" in known.sessions or (known.tokens_asked >= _WORTH_LOADING and self._suits())
         ):
             self._wanted = ["onnx", *["draft"] * (network.config.parameters >= _WORTH_A_DRAFT)]
         if not self._single and "draft" in self._wanted:
@@ -97,17 +116,17 @@ class Engines:
         return self.readers.main.label + " with an int8 draft" * bool(self.readers.draft)
 
     def _is_ready(self, kind: str, may_load: bool) -> bool:
-        model = self._model
-        if self._choice != "auto" or f"session-{'int8' if kind == 'draft' else kind}" in model.derived:
+        model, known = self._model, prepared(self._model)
+        if self._choice != "auto" or ("int8" if kind == "draft" else kind) in known.sessions:
             return True
-        if not may_load or model.derived.get("engine-failed"):
+        if not may_load or known.failed:
             return False
         if (int8_path(model) if kind == "draft" else graph_path(model.network.config, True)).is_file():
             return True
-        if (child := f"child-{self._wanted[-1]}") not in model.derived:
-            source = model.source if self._wanted[-1] == "draft" else ""
-            model.derived[child] = start_child(model.network.config, source=source, idle=True)
-        model.derived[child].poll()
+        if (last := self._wanted[-1]) not in known.children:
+            source = model.source if last == "draft" else ""
+            known.children[last] = start_child(model.network.config, source=source, idle=True)
+        known.children[last].poll()
         return False
 
     def improve(self, may_load: bool) -> Job[bool]:
@@ -123,7 +142,7 @@ class Engines:
                 yield from self._take(self._wanted.pop(0))
             except Exception as error:  # ONNX Runtime's errors have no common base
                 if self._choice == "auto":
-                    self._wanted, model.derived["engine-failed"] = [], True
+                    self._wanted, prepared(model).failed = [], True
                     yield Notice(f"A faster engine did not load, so {self.label} goes on: {error}")
                 elif type(error).__module__.startswith("onnxruntime") or self._choice == "onnx-cuda":
                     raise WorkbenchError(f"The engine {self._choice} does not load here: {error}") from error

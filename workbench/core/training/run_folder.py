@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 
 _METRICS = "metrics.jsonl"
 START = "start.safetensors"  # the weights of the model that the run goes on from
-_MATERIAL: tuple[str, ...] = (*SPLIT_FILES, "tokenizer.json", "tokenizer_config.json", FACTS_FILE, START)
-_MATERIAL += ("examples.json", "before.json", "reward.safetensors")  # of a tuning run
+EXAMPLES, BEFORE, REWARD_WEIGHTS = "examples.json", "before.json", "reward.safetensors"  # of a tuning run
+_TEXTS = (*SPLIT_FILES, FACTS_FILE, EXAMPLES)
+_MATERIAL = (*_TEXTS, "tokenizer.json", "tokenizer_config.json", START, BEFORE, REWARD_WEIGHTS)  # a branch's
+RECORD = (*_TEXTS, RECIPE, _METRICS)  # what the panels read of a run, beside its model
 
 
 def read_recipe(path: Path) -> Recipe:

@@ -22,7 +22,6 @@ METHODS = {
     "distill": "Teach a student with fewer layers to predict as the model does.",
 }
 PARTS = ("lora", "all", "adapters", "prefix")
-EXAMPLES, BEFORE, REWARD_WEIGHTS = "examples.json", "before.json", "reward.safetensors"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,7 @@ from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import read_tensors, write_tensors
 from workbench.core.storage import atomic_folder, write_json
 from workbench.core.training.history import read_history
-from workbench.core.training.run_folder import RunFolder
-from workbench.core.tuning.options import BEFORE, EXAMPLES
+from workbench.core.training.run_folder import BEFORE, EXAMPLES, RunFolder
 from workbench.core.tuning.parts import LORA_SCALE
 
 

@@ -26,14 +26,14 @@ from workbench.core.text.facts import FACTS_FILE
 from workbench.core.text.token_store import SPLIT_FILES, encode_corpus
 from workbench.core.training.loop import Loop, model_of
 from workbench.core.training.recipe import Controls, Plan, Recipe
-from workbench.core.training.run_folder import START, RunFolder
+from workbench.core.training.run_folder import EXAMPLES, REWARD_WEIGHTS, START, RunFolder
 from workbench.core.training.trainer import uses_bf16
 from workbench.core.tuning.examples import MARKERS, Example, Formatter, Material, head_rows, read_material
 from workbench.core.tuning.fact_records import REWARDED_WORD
-from workbench.core.tuning.options import EXAMPLES, REWARD_WEIGHTS, Preview, Tuned, TuneOptions, costs
+from workbench.core.tuning.options import Preview, Tuned, TuneOptions, costs
 from workbench.core.tuning.parts import tuned_config
 from workbench.core.tuning.reading import last_outputs
-from workbench.core.tuning.tuner import SMALL_MODEL, Tuner
+from workbench.core.tuning.tuner import Tuner
 
 # AdamW's rate for a model trained here, and for a large one. Preferences need a gentler one.
 _RATES = {"all": (2e-3, 5e-5), "lora": (5e-3, 1e-3), "adapters": (1e-2, 3e-3), "prefix": (1e-1, 3e-2)}
@@ -74,7 +74,7 @@ def preview(model: Model, source: str | Path, options: TuneOptions) -> Job[Previ
 
 
 def _resolved(model: Model, source: str | Path, options: TuneOptions, records: int) -> TuneOptions:
-    small, method = model.network.config.parameters < SMALL_MODEL, options.method
+    small, method = model.network.config.is_small, options.method
     part = options.part or ("all" if small or method == "distill" else "lora")
     batch = options.batch or (16 if small or method in ("classify", "ppo") else 8)
     if method == "ppo" and not options.reward and source != FACT_WORLD:

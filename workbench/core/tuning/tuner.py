@@ -22,15 +22,14 @@ from workbench.core.training.loop import model_of
 from workbench.core.training.optimizer import Optimizer
 from workbench.core.training.ranks import Ranks
 from workbench.core.training.recipe import Controls, Metrics
-from workbench.core.training.run_folder import START, RunFolder
+from workbench.core.training.run_folder import BEFORE, EXAMPLES, REWARD_WEIGHTS, START, RunFolder
 from workbench.core.tuning.examples import Example
 from workbench.core.tuning.objectives import Objective
-from workbench.core.tuning.options import BEFORE, EXAMPLES, REWARD_WEIGHTS, TuneOptions, costs
+from workbench.core.tuning.options import TuneOptions, costs
 from workbench.core.tuning.parts import Trainable
 from workbench.core.tuning.ppo import Ppo
 from workbench.core.tuning.reading import last_outputs
 
-SMALL_MODEL = 10_000_000
 _QUICK_VALIDATION, _VALIDATION_BATCH, _PROMPTS, _CLIP_NORM = 48, 16, 2, 1.0
 _SAMPLING = SampleOptions(max_tokens=20, temperature=0, engine="torch")
 
@@ -52,7 +51,7 @@ class Tuner:
             self._ppo(stored) if options.method == "ppo" else Objective(options, self.base, stored["labels"])
         )
         self._optimizer = Optimizer(self.trainable.parameters, recipe)
-        self._small = recipe.model.parameters < SMALL_MODEL
+        self._small = recipe.model.is_small
         self.checkpoints = 10 if self._small else 3  # each copies and writes the whole model
 
     def _network(self, design: dict[str, object], file: str) -> Transformer:
@@ -122,7 +121,7 @@ class Tuner:
     def validate(self, model: Model) -> Job[tuple[float, dict[str, float] | None]]:
         examples = self.validation[:: 1 + (len(self.validation) - 1) // (_QUICK_VALIDATION * (4 if self._small else 1))]
         loss, scores = yield from self.score(model.network, examples)
-        if not self.steps_done:
+        if not (self._run.path / BEFORE).is_file():
             probed = yield from self.probe(
                 model, Metrics(0, loss, 0, 0, 0, loss, val_scores=scores or None), Controls()
             )
