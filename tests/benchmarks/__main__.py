@@ -5,8 +5,21 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import SkipTest
 
-from tests.benchmarks import corpus, editing, evaluation, gpu, inside, models, sampling, tuning, window
+from tests.benchmarks import (
+    corpus,
+    editing,
+    endurance,
+    evaluation,
+    gpu,
+    inside,
+    models,
+    sampling,
+    sweep,
+    tuning,
+    window,
+)
 
 BENCHMARKS = {
     "shakespeare": models.shakespeare,
@@ -41,15 +54,23 @@ BENCHMARKS = {
     "vocabulary": window.vocabulary,
     "repaint": window.inspection_repaints,
     "curve": window.long_curve,
+    "sweep-tiny": sweep.sweep(None),
+    "sweep-medium": sweep.sweep("gpt2-medium"),
+    "walk": endurance.long_walk,
     "gpu": gpu.training_step,
 }
 
 names = sys.argv[1:] or list(BENCHMARKS)
+if unknown := set(names) - BENCHMARKS.keys():
+    sys.exit(f"There is no benchmark {min(unknown)}. Use {', '.join(BENCHMARKS)}.")
 if len(names) > 1:  # a process each: torch is slower on a worker once the main thread has used it too
-    for name in names:
-        subprocess.run([sys.executable, "-m", "tests.benchmarks", name], check=True)
+    failed = [name for name in names if subprocess.run([sys.executable, "-m", "tests.benchmarks", name]).returncode]
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 else:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["WORKBENCH_HOME"] = str(Path(scratch) / "home")
-        for line in BENCHMARKS[names[0]](Path(scratch)):
-            print(f"{names[0]}: {line}", flush=True)
+        try:
+            for line in BENCHMARKS[names[0]](Path(scratch)):
+                print(f"{names[0]}: {line}", flush=True)
+        except SkipTest as reason:
+            print(f"{names[0]}: skipped: {reason}")

@@ -13,7 +13,9 @@ def timed(work):
 def python(*arguments):
     """Seconds for a whole process, and what it printed."""
     command = [sys.executable, *map(str, arguments)]
-    return timed(lambda: subprocess.run(command, capture_output=True, check=True, text=True).stdout)
+    seconds, done = timed(lambda: subprocess.run(command, capture_output=True, text=True))
+    assert not done.returncode, done.stderr
+    return seconds, done.stdout
 
 
 def command(*arguments):

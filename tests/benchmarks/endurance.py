@@ -1,0 +1,45 @@
+"""A long random walk through the window. WALK_MINUTES and WALK_SEED vary it."""
+
+import gc
+import os
+import sys
+import time
+
+import numpy as np
+import psutil
+
+from tests.benchmarks.window import opened
+from workbench.core.upkeep import log_path
+
+
+def long_walk(scratch):
+    from PySide6.QtCore import QTimer
+    from PySide6.QtWidgets import QMessageBox
+
+    from tests.ui.walk import Walk, walk_models
+
+    (scratch / "corpus.txt").write_text("the cat sat on a mat and ran.\n" * 500)
+    models, failures, ticks, presses = walk_models(scratch, scratch / "corpus.txt"), [], [], 0
+    sys.excepthook = lambda *failure: (failures.append(failure[1]), sys.__excepthook__(*failure))
+    QMessageBox.warning = lambda *_: QMessageBox.StandardButton.Discard
+    with opened() as (app, application):
+        walk, timer = Walk(app, models, int(os.environ.get("WALK_SEED", 1))), QTimer(interval=20)
+        timer.timeout.connect(lambda: ticks.append(time.perf_counter()))
+        timer.start()
+        for minute in range(1, 1 + int(os.environ.get("WALK_MINUTES", 10))):
+            ticks[:] = [began := time.perf_counter()]
+            while time.perf_counter() < began + 60:
+                walk.step()
+                presses += 1
+            stall = np.diff(ticks).max()
+            walk.check_pictures()
+            while app.state.model:
+                app.state.close_model()
+            walk.stop()
+            gc.collect()
+            assert not failures, failures
+            assert not log_path().exists(), log_path().read_text(encoding="utf-8")
+            yield (
+                f"minute {minute}: {presses:,} presses, longest stall {stall:.1f} s; with every model closed, "
+                f"{psutil.Process().memory_info().rss / 1e6:,.0f} MB and {len(application.allWidgets()):,} widgets"
+            )
