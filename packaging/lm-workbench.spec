@@ -1,6 +1,7 @@
 # A one-folder build in dist/lm-workbench: pyinstaller packaging/lm-workbench.spec
 from pathlib import Path
 
+import torch
 from PyInstaller.utils.hooks import collect_submodules, copy_metadata
 
 root = Path(SPECPATH).parent
@@ -17,5 +18,15 @@ analysis = Analysis(
     hiddenimports=[*own, "gensim.models", "bm25s", *collect_submodules("tiktoken_ext")],
     excludes=["transformers", "peft", "trl", "datasets", "pandas", "pyarrow", "pytest", "mypy", "tkinter", "triton"],
 )
+
+
+def is_needed(entry):
+    """Not torch's own test programs, nor ONNX Runtime's CUDA provider beside a torch that has no CUDA."""
+    path = Path(entry[0])
+    if path.parts[:2] in (("torch", "test"), ("torch", "bin")):
+        return path.stem == "torch_shm_manager"
+    return torch.version.cuda or "providers_cuda" not in path.name
+
+
 program = EXE(PYZ(analysis.pure), analysis.scripts, exclude_binaries=True, name="workbench")
-COLLECT(program, analysis.binaries, analysis.datas, name="lm-workbench")
+COLLECT(program, list(filter(is_needed, analysis.binaries + analysis.datas)), name="lm-workbench")

@@ -2,12 +2,14 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from safetensors.torch import load_file
 
 import workbench
 from workbench import inspection
 from workbench.cli.main import main
+from workbench.core import diagnosis
 from workbench.core.text.facts import read_facts
 
 
@@ -189,3 +191,9 @@ def test_plan_branch_and_compare_runs(run, corpus, tmp_path):
     assert run("train", corpus, "--from", "a", "--out", "d", "--steps", 2)["val_loss"] < first["val_loss"] + 0.05
     assert [each["done"] for each in run("runs", "a", "c")["runs"]] == [12, 14]
     assert "one of learned" in run("train", corpus, "--out", "e", "--design", "positions=up", status=2)
+
+
+def test_the_doctor_names_a_library_of_the_wrong_version(run, monkeypatch):
+    assert run("doctor")["missing"] == []
+    monkeypatch.setattr(diagnosis, "requires", lambda _: ["numpy<1", "numpy<1; python_version < '3'", "torch>=2"])
+    assert run("doctor")["missing"] == [f"numpy<1: {np.__version__} is installed"]

@@ -2,11 +2,13 @@
 
 import platform
 import subprocess
+from contextlib import suppress
 from importlib import import_module
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import PackageNotFoundError, requires, version
 from typing import Any
 
 import psutil
+from packaging.requirements import Requirement
 
 from workbench.core.plugins import plugin_folder, plugins
 from workbench.core.storage import cache_dir, data_dir, own_command
@@ -41,6 +43,16 @@ def _window_fault() -> str | None:
     return (tried.stderr.strip().splitlines() or ["Qt did not start"])[0] if tried.returncode else None
 
 
+def _wrong_versions() -> list[str]:
+    wrong = []
+    for needed in map(Requirement, requires("lm-workbench") or ()):
+        with suppress(PackageNotFoundError):  # a library that is absent is named when its import fails
+            applies = not needed.marker or needed.marker.evaluate({"extra": ""})
+            if applies and not needed.specifier.contains(found := version(needed.name), prereleases=True):
+                wrong.append(f"{needed.name}{needed.specifier}: {found} is installed")
+    return wrong
+
+
 def diagnose() -> dict[str, Any]:
     versions = {"system": platform.platform(), "python": platform.python_version()}
     missing, devices = [], [f"cpu ({psutil.cpu_count()} threads, {psutil.virtual_memory().total / 1e9:.0f} GB)"]
@@ -65,5 +77,5 @@ def diagnose() -> dict[str, Any]:
         "devices": devices,
         "folders": {"data": data_dir(), "cache": cache_dir(), "plugins": plugin_folder(), "log": log_path()},
         "plugins": [each.name for each in plugins() if not each.failure],
-        "missing": missing + [each.failure for each in plugins() if each.failure],
+        "missing": missing + _wrong_versions() + [each.failure for each in plugins() if each.failure],
     }
