@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from collections import Counter
 from dataclasses import replace
 
@@ -14,16 +16,14 @@ from workbench.core.model.edits import Edit, Update
 from workbench.core.model.transformer import Transformer
 from workbench.core.sampling import engines, onnx_export
 from workbench.core.sampling.engines import prepared
-from workbench.core.sampling.onnx_graph import graph_path, trace_graph
+from workbench.core.sampling.onnx_binding import write_graphs
 from workbench.core.sampling.readers import CapturedReader
 from workbench.core.training.design import Design
 
 
 def with_graph(model, steerable=True):
     """As the child process leaves it, without the seconds that one takes to start."""
-    path = graph_path(model.network.config, steerable)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(trace_graph(model.network.config, steerable))
+    write_graphs(model.network.config, steerable)
     return model
 
 
@@ -101,6 +101,12 @@ def test_torch_serves_until_the_child_has_exported(tiny):
     assert prepared(model).children["onnx"].wait() == 0
     second = workbench.sample(model, "a", max_tokens=100, seed=0)
     assert (second.engine, second.ids) == ("ONNX Runtime", first.ids)
+
+
+def test_sampling_leaves_the_slow_import_of_onnx_to_the_child(tiny):
+    script = "import sys, workbench; workbench.sample(workbench.load(sys.argv[1]), 'a', engine='draft', max_tokens=2)"
+    script += "; assert 'onnxruntime' in sys.modules and 'onnx' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script, with_graph(tiny).source], check=True)
 
 
 def test_an_export_runs_in_plain_onnxruntime_and_a_wrong_one_is_refused(tiny, tmp_path, monkeypatch):

@@ -58,9 +58,11 @@ def _session(model: Model, kind: str) -> Job[Any]:
             write_tensors(stored, parts)
         weights |= parts
         prepared(model).trial_text = parts[TRIAL_TEXT].clone()
+    precision = "int8" if kind == "int8" else "fp32"
     provider = onnx_engine.CUDA if kind == "onnx-cuda" else onnx_engine.CPU
     sessions[kind] = yield from in_background(
-        "Loading ONNX Runtime", lambda _: onnx_engine.load_session(path, weights, provider)
+        "Loading ONNX Runtime",
+        lambda _: onnx_engine.start_session(*onnx_engine.read_graph(path, weights, precision), provider),
     )
     return sessions[kind]
 

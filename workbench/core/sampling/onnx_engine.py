@@ -1,62 +1,31 @@
 """Running the graph in ONNX Runtime."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
 import torch
-from onnx import TensorProto, helper
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.config import ModelConfig
 from workbench.core.model.model import Model
-from workbench.core.sampling.onnx_graph import HEAD, MATRIX, cache_names
-from workbench.core.sampling.quantizing import BLOCK
+from workbench.core.model.tensor_files import read_metadata, read_tensors
+from workbench.core.sampling.onnx_graph import cache_names
 from workbench.core.sampling.readers import Reader
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _SMALL_BYTES = 2**22  # of weights: below this, a second thread costs more than it gives
 
 
-def with_int8_products(graph: onnx.ModelProto, weights: Mapping[str, Tensor]) -> None:
-    """Replace each product whose matrix was quantized."""
-    nodes = []
-    for node in graph.graph.node:
-        name = node.input[1].removesuffix(MATRIX) if node.op_type == "MatMul" else ""
-        if f"{name}.codes" not in weights:
-            nodes.append(node)
-            continue
-        inputs = [node.input[0], f"{name}.codes", f"{name}.scales"]
-        if name == HEAD:
-            nodes.append(helper.make_node("Sub", [inputs[0], f"{name}.mean"], [f"{name}.centred"]))
-            nodes.append(helper.make_node("Mul", [f"{name}.centred", f"{name}.gain"], [f"{name}.even"]))
-            inputs = [f"{name}.even", *inputs[1:], "", "", f"{name}.offset"]
-        layout = dict(zip("KN", weights[name + MATRIX].shape, strict=True), block_size=BLOCK, bits=8, accuracy_level=4)
-        nodes.append(helper.make_node("MatMulNBits", inputs, node.output, domain="com.microsoft", **layout))
-    graph.graph.ClearField("node")
-    graph.graph.node.extend(nodes)
-    graph.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-
-
-def attach(graph: onnx.ModelProto, weights: Mapping[str, Tensor], file: str) -> dict[str, np.ndarray]:
-    """Declare the weights that the graph reads as lying one after another in `file`, and return them."""
-    used = {name for node in graph.graph.node for name in node.input}
-    inputs = [each for each in graph.graph.input if each.name in used and each.name not in weights]
-    graph.graph.ClearField("input")
-    graph.graph.input.extend(inputs)
-    arrays = {name: tensor.cpu().contiguous().numpy() for name, tensor in weights.items() if name in used}
-    offset = 0
-    for name, array in arrays.items():
-        declared = graph.graph.initializer.add(name=name, dims=array.shape, data_location=TensorProto.EXTERNAL)
-        declared.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
-        for key, value in {"location": file, "offset": offset, "length": array.nbytes}.items():
-            declared.external_data.add(key=key, value=str(value))
-        offset += array.nbytes
-    return arrays
+def read_graph(path: Path, weights: Mapping[str, Tensor], precision: str) -> tuple[bytes, dict[str, np.ndarray]]:
+    """A graph, and the weights that it reads, in the order in which it declares them."""
+    names = json.loads(read_metadata(path)[precision])
+    arrays = {name: weights[name].cpu().contiguous().numpy() for name in names}
+    return read_tensors(path)[precision].numpy().tobytes(), arrays
 
 
 def start_session(source: bytes | Path, arrays: Mapping[str, np.ndarray], provider: str = CPU) -> Any:
@@ -71,14 +40,6 @@ def start_session(source: bytes | Path, arrays: Mapping[str, np.ndarray], provid
     if not session or provider not in session.get_providers():  # it falls back to the CPU without a word
         raise WorkbenchError("ONNX Runtime's CUDA provider does not load here. Choose another engine.")
     return session
-
-
-def load_session(path: Path, weights: Mapping[str, Tensor], provider: str = CPU) -> Any:
-    graph = onnx.load(path)
-    if any(name.endswith(".codes") for name in weights):
-        with_int8_products(graph, weights)
-    arrays = attach(graph, weights, "memory")
-    return start_session(graph.SerializeToString(), arrays, provider)
 
 
 def steering(model: Model) -> dict[str, np.ndarray]:

@@ -3,19 +3,18 @@
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.hub import in_background
 from workbench.core.model.model import Model
 from workbench.core.model.transformer import Transformer
-from workbench.core.sampling.onnx_engine import OnnxReader, attach, start_session
-from workbench.core.sampling.onnx_graph import graph_weights
+from workbench.core.sampling.onnx_engine import OnnxReader, read_graph, start_session
+from workbench.core.sampling.onnx_graph import WEIGHTS_FILE, graph_weights
 from workbench.core.sampling.preparing import wait_for_graph
 from workbench.core.storage import atomic_folder, require_unused
 
-GRAPH, WEIGHTS = "model.onnx", "model.onnx.data"
+GRAPH = "model.onnx"
 _CHECK_TOKENS, _WORST_KL = 8, 1e-4
 
 
@@ -23,14 +22,14 @@ def export_onnx(model: Model, folder: str | Path) -> Job[Path]:
     """In fp32, with the edits folded in. The folder appears only once the written files agree with torch."""
     folder, config = Path(folder), model.network.config
     require_unused(folder)
-    graph = onnx.load((yield from wait_for_graph(config, steerable=False)))
+    path = yield from wait_for_graph(config, steerable=False)
     yield Progress(f"Exporting {model.name}")
     weights = {name: tensor.float() for name, tensor in model.merged_weights().items()}
     with atomic_folder(folder) as scratch:
-        with (scratch / WEIGHTS).open("wb") as file:
-            for array in attach(graph, graph_weights(model.network, weights), WEIGHTS).values():
-                file.write(array.data)
-        (scratch / GRAPH).write_bytes(graph.SerializeToString())
+        graph, arrays = read_graph(path, graph_weights(model.network, weights), "fp32")
+        with (scratch / WEIGHTS_FILE).open("wb") as file:
+            file.writelines(arrays.pop(name).data for name in list(arrays))
+        (scratch / GRAPH).write_bytes(graph)
         model.tokenizer.save(scratch)
         session = yield from in_background("Checking the export", lambda _: start_session(scratch / GRAPH, {}))
         reader = OnnxReader(session, config, {}, "")

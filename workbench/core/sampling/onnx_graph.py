@@ -24,6 +24,7 @@ from workbench.core.storage import cache_dir
 _REVISION = 1  # of the graph's inputs and the int8 layout; raising it leaves older cache entries unused
 _OPSET = 20
 MATRIX, HEAD = ".matrix", "output"  # the ending of every matrix [inputs, outputs], and the head's name
+WEIGHTS_FILE = "model.onnx.data"
 _PLAIN_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "relu_squared": lambda x: (positive := x.relu()) * positive,
@@ -35,7 +36,7 @@ def engine_key(*parts: object) -> str:
 
 
 def graph_path(config: ModelConfig, steerable: bool) -> Path:
-    return cache_dir() / "graphs" / f"{engine_key(asdict(config), steerable)}.onnx"
+    return cache_dir() / "graphs" / f"{engine_key(asdict(config), steerable)}.safetensors"
 
 
 def cache_names(config: ModelConfig, kind: str) -> list[str]:

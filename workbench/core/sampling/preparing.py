@@ -16,9 +16,9 @@ from workbench.core.model.config import ModelConfig
 from workbench.core.model.folder import open_model
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import write_tensors
-from workbench.core.sampling.onnx_graph import engine_key, graph_path, trace_graph
+from workbench.core.sampling.onnx_graph import engine_key, graph_path
 from workbench.core.sampling.quantizing import quantize
-from workbench.core.storage import atomic_file, cache_dir, own_command
+from workbench.core.storage import cache_dir, own_command
 
 COMMAND = "prepare-engine"
 
@@ -47,14 +47,15 @@ def start_child(
 
 def prepare(order: str) -> None:
     """What the child does."""
+    from workbench.core.sampling.onnx_binding import write_graphs
+
     asked = json.loads(order)
     config = ModelConfig.from_dict(asked["design"])
     path = graph_path(config, asked["steerable"])
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".idle-lock" if asked["idle"] else ".lock")):
         if not path.is_file():
-            with atomic_file(path) as scratch:
-                scratch.write_bytes(trace_graph(config, asked["steerable"]))
+            write_graphs(config, asked["steerable"])
         if asked["source"] and not int8_path(model := drain(open_model(asked["source"], "cpu", "fp32"))).is_file():
             write_tensors(int8_path(model), drain(quantize(model)))
 

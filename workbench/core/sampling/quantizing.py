@@ -4,6 +4,8 @@ A few channels going into the head are huge and nearly constant, and plain round
 So the head reads ((x - mean) * gain) and adds an offset. The other matrices do best rounded as they are.
 """
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -19,6 +21,28 @@ TRIAL_TEXT = "trial-text"  # stored with the weights: text that played no part i
 _ROWS, _TOKENS = 16, 32
 
 
+def _matrices(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Those to quantize, each [inputs, outputs]. A router's near ties must not flip."""
+    return {
+        name.removesuffix(MATRIX): matrix
+        for name, matrix in weights.items()
+        if name.endswith(MATRIX) and ".router" not in name and "task_head" not in name
+    }
+
+
+def blank_parts(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """What `quantize` gives, in shape only."""
+    width, vocabulary = weights[HEAD + MATRIX].shape
+    with torch.device("meta"):
+        parts = {f"{HEAD}.{part}": torch.empty(width) for part in ("mean", "gain")}
+        parts[f"{HEAD}.offset"] = torch.empty(vocabulary)
+        for name, matrix in _matrices(weights).items():
+            blocks = matrix.shape[1], -(-len(matrix) // BLOCK)
+            parts[f"{name}.scales"] = torch.empty(blocks)
+            parts[f"{name}.codes"] = torch.empty(*blocks, BLOCK, dtype=torch.uint8)
+    return parts
+
+
 def quantize(model: Model) -> Job[dict[str, Tensor]]:
     """The codes and scales of each matrix of the base weights, by the graph's names."""
     model, prompts = model.base, [model.encode("")] * _ROWS
@@ -31,13 +55,7 @@ def quantize(model: Model) -> Job[dict[str, Tensor]]:
     network, parts = model.packed.network, {TRIAL_TEXT: trial.cpu()}
     final = network.run(network.embed(calibration, model.call()), model.call())
     usual = network.final_norm(final)[:, 1:].flatten(0, 1).float().cpu()  # a first position is like no other
-    matrices = {
-        name.removesuffix(MATRIX): matrix
-        for name, matrix in graph_weights(network, network.state_dict()).items()
-        if name.endswith(MATRIX)
-        and ".router" not in name
-        and "task_head" not in name  # a router's near ties must not flip
-    }
+    matrices = _matrices(graph_weights(network, network.state_dict()))
     for done, (name, matrix) in enumerate(matrices.items()):
         yield Progress("Quantizing (once a model)", done, len(matrices))
         weight = matrix.T.float().cpu()
