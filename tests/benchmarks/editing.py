@@ -36,17 +36,21 @@ def scores(model, count):
     return benchmark
 
 
-def many(scratch):
-    for count, method in ((100, "memit"), (100, "rank-one"), (500, "memit")):
-        options = "--limit", count, "--method", method, "--save-patch", scratch / f"{count}{method}", "--force"
+def many(count, method):
+    def benchmark(scratch):
+        options = "--limit", count, "--method", method, "--save-patch", scratch / "patch", "--force"
         _, result = command("edit", "gpt2", "--facts", second_half(scratch), *options)
+        yield f"{count} by {method}: {figures(result)}; {result['efficacy_top1']:.0f}% are the likeliest answer"
+        yield f"perplexity of its own text {result['perplexity_after'] / result['perplexity_before'] - 1:+.1%}"
         model, text = workbench.load("gpt2"), shared("corpora/wikitext2-test.txt").read_text(encoding="utf-8")
         ids = model.tensor(model.encode(text[:20_000])[:4096]).view(8, -1)
         before, after = (
-            float(-each.logits(ids[:, :-1]).log_softmax(-1).gather(2, ids[:, 1:, None]).mean())
+            np.exp(float(-each.logits(ids[:, :-1]).log_softmax(-1).gather(2, ids[:, 1:, None]).mean()))
             for each in (model, editing.apply_patch(model, result["path"]))
         )
-        yield f"{count} by {method}: {figures(result)}; WikiText perplexity {np.exp(after - before) - 1:+.1%}"
+        yield f"perplexity of WikiText from {before:.1f} to {after:.1f}: {after / before - 1:+.1%}"
+
+    return benchmark
 
 
 def first_edit(scratch):
@@ -64,3 +68,14 @@ def trace(_):
     peer, maps = timed(lambda: plain_trace(reference, model, prompt, ours.subject))
     worst = max(np.abs(maps[kind] - ours.maps[kind]).max() for kind in TRACED)
     yield f"{mine:.1f} s against {peer:.1f} s with one batch a cell: {peer / mine:.1f} times; values within {worst:.0e}"
+
+
+def mean_trace(_):
+    seconds, result = command("trace", "gpt2", "--facts", shared("facts/known.json"), "--limit", 40)
+    yield f"GPT-2 knows {result['known']} of {result['asked']} facts; {seconds:.0f} s"
+    for kind in TRACED:
+        effects, widths = (np.array(each[kind], float) for each in (result, result["intervals"]))
+        for role in (2, -1):  # the subject's last token, and the prompt's
+            layer = effects[role].argmax()
+            peak = f"{effects[role, layer]:.3f} ± {widths[role, layer]:.3f} in layer {layer}"
+            yield f"{kind}, {result['roles'][role]}: {peak}"

@@ -9,7 +9,7 @@ import torch
 import workbench
 from tests.support import edit_scores, load_reference
 from workbench import WorkbenchError
-from workbench.core.editing import key_statistics
+from workbench.core.editing import key_statistics, sensitivity
 from workbench.core.editing.practice import prompt_rows
 from workbench.core.events import drain
 from workbench.core.inspection.reference_text import reference_text
@@ -93,6 +93,27 @@ def test_key_statistics_equal_brute_force_and_are_cached_by_weights(tiny, tiny_f
     assert torch.equal(drain(key_statistics.second_moment(workbench.load(tiny_folder, device="cpu"), 1)), moment)
     other = workbench.load(tiny_folder, device="cpu", dtype="bf16")
     assert other.fingerprint() != tiny.fingerprint()
+
+
+def test_sensitivity_equals_the_gradients_in_transformers(tiny, tiny_folder):
+    reference, residuals = load_reference(tiny_folder), []
+    reference.transformer.h[1].register_forward_pre_hook(lambda _, inputs: residuals.append(inputs[0].requires_grad_()))
+    for row in drain(reference_text(tiny)).flatten()[:2048].split(48):
+        torch.nn.functional.cross_entropy(reference(row[None, :-1]).logits[0], row[1:], reduction="sum").backward()
+    gradients = torch.cat([each.grad[0] for each in residuals])
+    expected = gradients.T @ gradients / len(gradients)
+    torch.testing.assert_close(drain(sensitivity.sensitivity(tiny, 0)), expected, atol=1e-5, rtol=1e-3)
+
+
+def test_a_gentle_edit_holds_and_avoids_what_upsets_other_text(fact_run, facts):
+    moment, upsets = drain(sensitivity.sensitivity(fact_run.model, 0)), {"default": [], "gentle": []}
+    for preset, found in upsets.items():
+        for fact in facts[:3]:
+            result = rewrite(fact_run.model, fact, preset=preset)
+            direction = torch.nn.functional.normalize(result.model.updates[0].values)[0]
+            found.append(float(direction @ moment @ direction))
+            assert (result.layer, result.variant) == (0, f"rank-one ({preset})")
+    assert sum(upsets["gentle"]) < 0.9 * sum(upsets["default"])
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -12,8 +11,10 @@ from workbench.core.editing.key_statistics import whitening
 from workbench.core.editing.practice import Row, practice_rows
 from workbench.core.editing.rank_one import earlier_keys, layer_for
 from workbench.core.editing.request import TOGETHER, EditOptions
-from workbench.core.editing.value_search import Rehearsal, search_value
+from workbench.core.editing.sensitivity import damping
+from workbench.core.editing.value_search import GOOD_ENOUGH, Rehearsal, search_value
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.recall import check_answers
 from workbench.core.events import Job, Progress, relabel
 from workbench.core.model.edits import Edit, Statement, Update
 from workbench.core.model.forest import Forest
@@ -21,12 +22,13 @@ from workbench.core.model.model import Model
 
 _SPREAD = 3  # layers, ending at the one that a single edit would change
 _CAUTION = 0.1  # the weight of C against the new keys, as a share of their usual whitened square
+_FIRST_ROUND = 0.25  # nats. Damage grows faster than δ, so only the facts that need it get a longer one.
 _SUBJECTS_A_PASS = 8
 
 
 def edit_many(model: Model, statements: Sequence[Statement], label: str, options: EditOptions) -> Job[Model]:
     """The model with all the statements as one more edit."""
-    options, bare = replace(options, method=options.method or TOGETHER), model.with_interventions(())
+    options, bare = options.for_many(), model.with_interventions(())
     model.network.config.require_additive_residual("An edit")
     if options.algorithm not in (TOGETHER, *methods()):
         raise WorkbenchError(f"The method {options.method} changes no weights, so there is nothing to keep.")
@@ -68,21 +70,34 @@ def _together(model: Model, statements: Sequence[Statement], options: EditOption
     updates: list[Update] = []
     for top, subjects in sorted(by_layer.items()):
         groups = [list(group.values()) for group in subjects.values()]
-        updates += yield from _spread(_with(model, updates), groups, top, options)
+        first_round = GOOD_ENOUGH if model.network.config.is_small else _FIRST_ROUND
+        updates += yield from _spread(_with(model, updates), groups, top, options, first_round)
+        if missed := (yield from _missed(_with(model, updates), groups)):
+            updates += yield from _spread(_with(model, updates), missed, top, options, GOOD_ENOUGH)
     return updates
 
 
-def _spread(model: Model, groups: list[list[Statement]], top: int, options: EditOptions) -> Job[list[Update]]:
+def _missed(model: Model, groups: list[list[Statement]]) -> Job[list[list[Statement]]]:
+    asked = [(each.prompt, each.target) for group in groups for each in group]
+    answers = yield from check_answers(model, asked)
+    failed = {prompt for (prompt, _), answer in zip(asked, answers, strict=True) if not answer.is_top}
+    return [group for group in groups if any(each.prompt in failed for each in group)]
+
+
+def _spread(
+    model: Model, groups: list[list[Statement]], top: int, options: EditOptions, good_enough: float
+) -> Job[list[Update]]:
     """Find each subject's change to the residual after layer `top`, and let each layer write its share."""
     layers, spaces = range(max(0, top + 1 - _SPREAD), top + 1), []
     for layer in layers:
-        spaces.append((yield from whitening(model, layer, options.corpus)))
-    keyed, wanted = [], []
+        spaces.append((yield from whitening(model, layer, options)))
+    keyed, wanted, damped = [], [], (yield from damping(model, top))
     for done, group in enumerate(groups):
         yield Progress("Searching for the new values", done, len(groups))
         rows = yield from relabel(practice_rows(model, group, options.seed), None)
         rehearsal = Rehearsal(model, top, rows)
-        delta = yield from relabel(search_value(rehearsal, rehearsal.at_subjects, options.steps), None)
+        search = search_value(rehearsal, rehearsal.at_subjects, options.steps, damped, good_enough)
+        delta = yield from relabel(search, None)
         keyed.append([row for row in rows if row.keyed])
         now = rehearsal.residual[rehearsal.subjects[[n for n, row in enumerate(rows) if row.keyed]]]
         wanted.append(now.float().mean(0) + delta)

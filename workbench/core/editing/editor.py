@@ -11,6 +11,7 @@ from workbench.core.editing.paper import paper
 from workbench.core.editing.rank_one import layer_for, rank_one
 from workbench.core.editing.request import Edited, EditOptions
 from workbench.core.editing.rivals import fine_tune, overwrite_neuron
+from workbench.core.editing.sensitivity import sensitivity
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.likelihood import Likelihood
 from workbench.core.evaluation.loss import token_losses
@@ -41,7 +42,9 @@ def update_for(model: Model, statement: Statement, options: EditOptions) -> Job[
 def measure_keys(model: Model, statement: Statement, options: EditOptions) -> Job[None]:
     """They are measured once a model, so a timing of edits does this first."""
     if options.algorithm == "rank-one":
-        yield from whitening(model, layer_for(model, statement, options), options.corpus)
+        yield from whitening(model, layer := layer_for(model, statement, options), options)
+        if options.is_gentle:
+            yield from sensitivity(model, layer)
 
 
 def statement_of(model: Model, prompt: str, subject: str, target: str) -> Statement:

@@ -5,6 +5,7 @@ import hashlib
 import torch
 from torch import Tensor
 
+from workbench.core.editing.request import EditOptions
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import corpus_rows, reference_text, remembered
 from workbench.core.model.model import Model
@@ -12,7 +13,8 @@ from workbench.core.text.corpus import Corpus
 from workbench.core.text.token_store import encode_corpus
 
 _PASS_ROWS = 8
-_RIDGE = 1e-2  # of the mean diagonal; it stands in for the directions that so short a text misses
+# Of the mean diagonal. It stands in for the directions that so short a text misses, which many edits would find.
+_RIDGE, _GENTLE_RIDGE = 0.01, 0.3
 _FACTORS_KEPT = 4
 
 
@@ -45,9 +47,9 @@ def _measure(model: Model, layer: int, text: Tensor | None = None) -> Job[Tensor
 class Whitening:
     """C plus a ridge as L Lᵀ, in float64 on the CPU. Whitened keys are alike in every direction."""
 
-    def __init__(self, moment: Tensor) -> None:
+    def __init__(self, moment: Tensor, ridge: float = _RIDGE) -> None:
         moment = moment.to(torch.float64, copy=True)
-        moment.diagonal().add_(_RIDGE * moment.diagonal().mean() + 1e-12)
+        moment.diagonal().add_(ridge * moment.diagonal().mean() + 1e-12)
         self._factor = torch.linalg.cholesky(moment)
 
     def whitened(self, keys: Tensor) -> Tensor:
@@ -59,11 +61,12 @@ class Whitening:
         return torch.linalg.solve_triangular(self._factor.T, whitened.T, upper=True).T
 
 
-def whitening(model: Model, layer: int, corpus: Corpus | str | None = None) -> Job[Whitening]:
+def whitening(model: Model, layer: int, options: EditOptions) -> Job[Whitening]:
     known: dict[object, Whitening] = model.derived.setdefault("whitenings", {})
-    if (layer, corpus) not in known:
-        made = Whitening((yield from second_moment(model, layer, corpus)))
+    ridge = _GENTLE_RIDGE if options.is_gentle and not model.network.config.is_small else _RIDGE
+    if (key := (layer, options.corpus, ridge)) not in known:
+        made = Whitening((yield from second_moment(model, layer, options.corpus)), ridge)
         for old in list(known)[: 1 - _FACTORS_KEPT]:
             del known[old]
-        known[layer, corpus] = made
-    return known[layer, corpus]
+        known[key] = made
+    return known[key]

@@ -38,7 +38,7 @@ def paper(model: Model, statement: Statement, options: EditOptions) -> Job[Updat
     config = model.network.config
     published, clamp = _PUBLISHED.get((config.layers, config.width), (None, _CLAMP))
     layer = published if published is not None and options.layer is None else layer_for(model, statement, options)
-    space = yield from whitening(model, layer, options.corpus)
+    space = yield from whitening(model, layer, options)
     stated = [
         row for lead in (yield from paper_leads(model, options.seed)) if (row := stated_row(model, statement, lead))
     ]

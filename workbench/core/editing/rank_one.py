@@ -6,6 +6,7 @@ from torch import Tensor
 from workbench.core.editing.key_statistics import Whitening, whitening
 from workbench.core.editing.practice import Row, practice_rows, subject_token
 from workbench.core.editing.request import EditOptions
+from workbench.core.editing.sensitivity import damping
 from workbench.core.editing.value_search import Rehearsal, search_value
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job
@@ -55,7 +56,7 @@ def earlier_keys(model: Model, layer: int, space: Whitening, whitened: Tensor) -
 
 def rank_one(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
     layer = layer_for(model, statement, options)
-    space = yield from whitening(model, layer, options.corpus)
+    space = yield from whitening(model, layer, options)
     rehearsal = Rehearsal(model, layer, (yield from practice_rows(model, [statement], options.seed)))
     key = subject_key(rehearsal, layer)
     whitened = space.whitened(key[None])
@@ -65,7 +66,8 @@ def rank_one(model: Model, statement: Statement, options: EditOptions) -> Job[Up
     overlaps = earlier @ earlier.T + _SLACK * torch.eye(len(earlier))
     own = whitened - torch.linalg.solve(overlaps, earlier @ whitened.T).T @ earlier
     reader = model.tensor((space.readers(own)[0] / (own[0] @ whitened[0])).float())
-    delta = yield from search_value(rehearsal, rehearsal.keys @ reader, options.steps)
+    damped = (yield from damping(model, layer)) if options.is_gentle else None
+    delta = yield from search_value(rehearsal, rehearsal.keys @ reader, options.steps, damped)
     return Update(
         layer, reader[None], delta[None], torch.cat([key[None], *prompt_keys(model, layer, rehearsal.rows[0])])
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from workbench.core.model.interventions import Unit
@@ -33,7 +33,12 @@ class EditOptions(Checked):
         more=lambda: added("edit method"),
     )
     preset: str = one_of(
-        "default", "Preset", "paper runs the rank-one edit exactly as ROME's authors do.", "default", "paper"
+        "default",
+        "Preset",
+        "gentle spares other text more, and is used for a file kept whole. paper follows ROME's authors exactly.",
+        "default",
+        "gentle",
+        "paper",
     )
     layer: int | None = setting(
         None,
@@ -53,7 +58,15 @@ class EditOptions(Checked):
 
     @property
     def variant(self) -> str:
-        return {"paper": "rank-one (paper)", "rank-one": "rank-one (default)"}.get(self.algorithm, self.algorithm)
+        return f"rank-one ({self.preset})" if self.algorithm in ("rank-one", "paper") else self.algorithm
+
+    @property
+    def is_gentle(self) -> bool:
+        return self.preset == "gentle"
+
+    def for_many(self) -> EditOptions:
+        preset = "paper" if self.method and self.algorithm == "paper" else "gentle"
+        return replace(self, method=self.method or TOGETHER, preset=preset)
 
 
 @dataclass(frozen=True)

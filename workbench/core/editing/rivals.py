@@ -10,12 +10,12 @@ from workbench.core.editing.adam import Adam
 from workbench.core.editing.practice import practice_rows, stated_row
 from workbench.core.editing.rank_one import layer_for, subject_key
 from workbench.core.editing.request import EditOptions, SearchStep
-from workbench.core.editing.value_search import Rehearsal, gradient_of, search_value
+from workbench.core.editing.value_search import GOOD_ENOUGH, Rehearsal, gradient_of, search_value
 from workbench.core.events import Job, Progress
 from workbench.core.model.edits import Statement, Update
 from workbench.core.model.model import Model
 
-_TUNING_RATE, _GOOD_ENOUGH = 0.005, 0.05  # a share of the matrix's root mean square; nats
+_TUNING_RATE = 0.005  # a share of the matrix's root mean square
 
 
 def overwrite_neuron(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
@@ -40,7 +40,7 @@ def fine_tune(model: Model, statement: Statement, options: EditOptions) -> Job[U
     def loss(trial: Tensor) -> tuple[Tensor, bool]:
         miss = -rehearsal.chances(rehearsal.log_probabilities(rehearsal.keys @ trial.T)).sum()
         misses.append(miss.item())
-        return miss, misses[-1] < _GOOD_ENOUGH
+        return miss, misses[-1] < GOOD_ENOUGH
 
     for step in range(1, options.steps + 1):
         gradient = gradient_of(loss, change)

@@ -144,7 +144,7 @@ def _edit_and_measure(
 
 def keep_facts(model: Model, facts: Items[Fact], options: EditOptions) -> Job[Kept]:
     """Put all the facts into the model as one edit, and score them there."""
-    options, bare = replace(options, method=options.method or TOGETHER), model.with_interventions(())
+    options, bare = options.for_many(), model.with_interventions(())
     usable, started = (yield from _usable(bare, facts)), time.perf_counter()
     statements = [statement_of(model, fact.prompt, fact.subject, fact.new_answer) for fact in usable]
     edited = yield from edit_many(bare, statements, f"{len(usable):,} facts from {facts.path.name}", options)

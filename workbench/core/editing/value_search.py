@@ -19,7 +19,7 @@ from workbench.core.model.model import Model
 _FIRST_STEP, _STEP_GROWTH, _LARGEST_STEP = 0.105, 0.014, 0.42
 _LONGEST = 20.0  # times the residual's length
 _LEAK_WEIGHT = 1.0  # of what the answer gains from a faint share of δ
-_GOOD_ENOUGH = 0.05  # nats
+GOOD_ENOUGH = 0.05  # nats
 _PATIENCE = 25  # steps without progress
 _MOMENTUM = 0.6
 
@@ -95,8 +95,10 @@ def gradient_of(loss: Callable[[Tensor], tuple[Tensor, bool]], at: Tensor) -> Te
         return None if done else torch.autograd.grad(value, trial)[0]
 
 
-def search_value(rehearsal: Rehearsal, shares: Tensor, steps: int) -> Job[Tensor]:
-    """δ [width], where each node of the rehearsal gets its share [nodes] of it."""
+def search_value(
+    rehearsal: Rehearsal, shares: Tensor, steps: int, damping: Tensor | None = None, good_enough: float = GOOD_ENOUGH
+) -> Job[Tensor]:
+    """δ [width], where each node of the rehearsal gets its share [nodes] of it. See sensitivity.py for `damping`."""
     shares = (shares * rehearsal.strengths)[:, None]
     faint = rehearsal.strengths[rehearsal.subjects][rehearsal.row_of] < 1
     kept = rehearsal.wanted < 0
@@ -126,7 +128,7 @@ def search_value(rehearsal: Rehearsal, shares: Tensor, steps: int) -> Job[Tensor
         essentials.append(essential.item())
         stalled = min(essentials[-_PATIENCE:]) > 0.98 * min(essentials[:-_PATIENCE], default=math.inf)
         total = essential + (firmness * drift)[~sure].sum() + _LEAK_WEIGHT * leak
-        return total, essentials[-1] < _GOOD_ENOUGH or stalled
+        return total, essentials[-1] < good_enough or stalled
 
     for step in range(1, steps + 1):
         gradient = gradient_of(loss, delta)
@@ -135,7 +137,7 @@ def search_value(rehearsal: Rehearsal, shares: Tensor, steps: int) -> Job[Tensor
         if gradient is None:
             break
         size = min(_FIRST_STEP + _STEP_GROWTH * step, _LARGEST_STEP) * length
-        momentum.lerp_(gradient, 1 - _MOMENTUM)
+        momentum.lerp_(gradient if damping is None else damping @ gradient, 1 - _MOMENTUM)
         delta -= torch.nn.functional.normalize(momentum, dim=0, eps=1e-30) * size
         delta *= (_LONGEST * length / delta.norm()).clamp(max=1)
     return delta
