@@ -66,6 +66,11 @@ class EmbeddingsPanel(ModelPanel):
         else:
             self.look(work, arrived)
 
+    def forget(self) -> None:
+        self._network = None
+        self.spaces.pop(_MODEL, None)
+        self._ask()
+
     def _train(self) -> None:
         corpus = self.state.corpus
 

@@ -1,6 +1,5 @@
 """A long random walk through the window. WALK_MINUTES and WALK_SEED vary it."""
 
-import gc
 import os
 import sys
 import time
@@ -36,10 +35,11 @@ def long_walk(scratch):
             while app.state.model:
                 app.state.close_model()
             walk.stop()
-            gc.collect()
+            app.pause(1000)
             assert not failures, failures
             assert not log_path().exists(), log_path().read_text(encoding="utf-8")
             yield (
                 f"minute {minute}: {presses:,} presses, longest stall {stall:.1f} s; with every model closed, "
-                f"{psutil.Process().memory_info().rss / 1e6:,.0f} MB and {len(application.allWidgets()):,} widgets"
+                f"{psutil.Process().memory_info().rss / 1e6:,.0f} MB, {len(application.allWidgets()):,} widgets and "
+                f"{len(sys.modules):,} modules"
             )

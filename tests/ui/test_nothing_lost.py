@@ -1,6 +1,8 @@
+import gc
 import shutil
 import subprocess
 import sys
+import weakref
 import zipfile
 from itertools import pairwise
 from pathlib import Path
@@ -100,6 +102,24 @@ def test_a_run_travels_with_its_facts_and_a_stray_member_stays_in_the_archive(fa
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(WorkbenchError, match="damaged"):
         workspaces.load(path)
+
+
+def test_closing_a_model_frees_its_weights_whatever_has_shown_it(app, fact_run):
+    app.open_model(fact_run.folder)
+    edit = app.panel("Edit")
+    app.click_row(edit.facts.table, 0)
+    for action in (edit.rewrite, edit.trace):
+        app.click(action)
+        app.settle()
+    for title in app.window.docks.buttons:
+        app.panel(title)
+    for title, action in (("Memory", "measure"), ("Sample", "start"), ("Retrieval", "start")):
+        getattr(app.panel(title), action).click()
+        app.settle()
+    gc.freeze()
+    weights = weakref.ref(app.state.model.network)
+    app.state.close_model()
+    app.until(lambda: weights() is None, seconds=10)
 
 
 @pytest.fixture

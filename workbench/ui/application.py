@@ -29,7 +29,7 @@ def start(model: str | None = None, device: str = "auto", dtype: str = "auto") -
     sys.setswitchinterval(0.001)  # the GUI thread asks for the interpreter many times in one frame
     QApplication.setStyle("Fusion")
     window = Window(device, dtype)
-    Collector(window)
+    window.state.model_closed.connect(Collector(window).sweep_soon)
     window.show()
     state = window.state
 

@@ -36,6 +36,7 @@ class State(QObject):
 
     model_changed = Signal()
     models_changed = Signal()
+    model_closed = Signal()  # whoever holds a model lets go of it, so that its memory is freed
     prompt_changed = Signal()
     answer_changed = Signal()
     selection_changed = Signal()
@@ -174,6 +175,7 @@ class State(QObject):
 
     def close_model(self) -> None:
         self.models = [other for other in self.models if other is not self.model]
+        self.model_closed.emit()
         self._switch(self.models[-1] if self.models else None)
 
     def mark_saved(self, model: Model) -> None:

@@ -62,6 +62,7 @@ class Theme:
         values |= {"title": self.font(1.5).pointSize(), "large": self.font(1.15).pointSize()}
         sheet = Template(resource("style.qss").read_text(encoding="utf-8"))
         rules = sheet.substitute(values, images=resource(".").as_posix())
+        application.setStyleSheet("")  # replacing one sheet by another restyles each widget once for each ancestor
         application.setPalette(palette)
         application.setFont(self.font())
         application.setStyleSheet(f"* {{ font-size: {self.font().pointSizeF():.1f}pt; }}\n{rules}")

@@ -72,6 +72,7 @@ class ModelPanel(Panel):
         self._pages.addWidget(card(STRETCH, row(STRETCH, label(self.title, "muted"), STRETCH), STRETCH))
         super().set_body(self._pages)
         state.model_changed.connect(self.invalidate)
+        state.model_closed.connect(self.forget)
 
     def set_body(self, body: QWidget) -> None:
         self._pages.addWidget(body)
@@ -79,6 +80,9 @@ class ModelPanel(Panel):
     def refresh(self, model: Model) -> None:
         """Bring the panel up to date, and call `reveal` once it is."""
         self.reveal()
+
+    def forget(self) -> None:
+        """A model was closed: drop whatever keeps one in memory."""
 
     def reveal(self) -> None:
         self._pages.setCurrentIndex(2)

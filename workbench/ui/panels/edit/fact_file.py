@@ -81,12 +81,15 @@ class FactFilePage(QWidget):
     def _trace(self) -> None:
         self._panel.locate.start_file(*self._source())
 
+    def forget(self) -> None:
+        self.kept = None
+        self.insist.hide()
+
     def _begin(self, model: Model, *about: object) -> None:
         """Columns gather while the model and the facts stay the same."""
         if self._about != (about := (model.source, model.edits, *about)):
             self._about, self.rows = about, []
-        self.kept = None
-        self.insist.hide()
+        self.forget()
         self.left_out.clear()
         self.verdict.setText(f"Scores of {model.title}, from 0 to 100, with 95% intervals.")
 

@@ -36,13 +36,13 @@ class LocatePage(QWidget):
         self.setLayout(column(self.caption, (self.map, 1), row(self.kind, STRETCH, self.copy)))
         self.kind.currentIndexChanged.connect(lambda: self._show(self.result))
         self.map.cell_chosen.connect(self._pick)
-        self._clear()
+        self.forget()
 
     def follow(self, model: Model) -> None:
         if model is not self._model:
-            self._clear()
+            self.forget()
 
-    def _clear(self) -> None:
+    def forget(self) -> None:
         self._state.bridge.cancel(_KIND)
         self.result = self._model = None
         self.caption.setText(_INVITATION)
@@ -51,7 +51,7 @@ class LocatePage(QWidget):
         self.copy.withdraw("There is no result yet.")
 
     def _begin(self) -> Model:
-        self._clear()
+        self.forget()
         self._model = self._panel.model
         self._panel.pages.setCurrentWidget(self)
         return self._model

@@ -39,19 +39,22 @@ class MethodsPage(QWidget):
         )
         self.table.row_chosen.connect(self._explain)
 
-    def follow(self, model: Model | None) -> None:
+    def follow(self, model: Model) -> None:
         if model is not self._model:
-            self._panel.state.bridge.cancel("methods")
-            self._model, self.rivals = None, []
-            self.table.set_rows([])
-            self.probes.set_rows([])
-            self.copy.withdraw("There is no result yet.")
+            self.forget()
+
+    def forget(self) -> None:
+        self._panel.state.bridge.cancel("methods")
+        self._model, self.rivals = None, []
+        self.table.set_rows([])
+        self.probes.set_rows([])
+        self.copy.withdraw("There is no result yet.")
 
     def _start(self) -> None:
         panel = self._panel
         model, fact, options = panel.model, panel.fact(), panel.options()
         own, known = panel.report.own.toPlainText().splitlines(), panel.state.fact
-        self.follow(None)
+        self.forget()
         self._model = model
         named = {"subject": fact[1], "target": fact[2], "compare": True, "probe": own, **panel.flags(options)}
         self.copy.offer_on(model.with_interventions(()), "edit", fact[0], **named)

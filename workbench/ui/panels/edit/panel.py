@@ -100,6 +100,10 @@ class EditPanel(ModelPanel):
         self._enable()
         self.reveal()
 
+    def forget(self) -> None:
+        for page in (self.report, self.locate, self.methods, self.fact_file):
+            page.forget()
+
     def _enable(self) -> None:
         """The history stands still while an edit is being made on top of it."""
         for each in (self.rewrite, self.history, self.fact_file.keep):

@@ -65,9 +65,12 @@ class RewritePage(QWidget):
         if about and (about.edits, about.source) != (model.edits, model.source):
             self._clear(_INVITATION)
 
+    def forget(self) -> None:
+        self._clear(_INVITATION)
+
     def _clear(self, verdict: str) -> None:
         self._state.bridge.cancel("edit report")
-        self.result = self.moved = None
+        self.result = self.moved = self._base = None
         self.verdict.setText(verdict)
         self.insist.hide()
         self.again.setEnabled(False)

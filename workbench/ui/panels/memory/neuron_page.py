@@ -94,6 +94,9 @@ class NeuronView(QFrame):
             heights = [[math.log10(1 + count)] for _, count in page.histogram]
             self.histogram.set_values([f"{edge:.2g}" for edge, _ in page.histogram], ["tokens"], heights)
 
+    def forget(self) -> None:
+        self._owner = None
+
     def _go(self) -> None:
         try:
             unit = Unit.parse(self.name.text())

@@ -77,6 +77,10 @@ class MemoryPanel(ModelPanel):
             self.state.bridge.cancel("findings")
             self.findings.set_curves([])
 
+    def forget(self) -> None:
+        self._measured = None
+        self.neuron.forget()
+
     def _follow_selection(self) -> None:
         if self._wanted() != self._asked or not self.isVisible():
             self.invalidate()

@@ -72,6 +72,7 @@ class TrainPanel(Panel):
         self.watcher.changed.connect(self._follow_run)
         for source in (self.launcher, self.watcher):
             source.failed.connect(self.fail)
+        state.model_closed.connect(lambda: setattr(self, "_planned", None))
         state.tokenizer_offered.connect(self._adopt_tokenizer)
         state.example_wanted.connect(self._start_example)
         state.bridge.tasks_changed.connect(self._label_buttons)
