@@ -128,6 +128,8 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 def check_version(stored: Mapping[str, Any], path: Path) -> None:
     version = stored.get("format_version")
+    if version is None:
+        raise WorkbenchError(f"{path} has no format_version: it is damaged, or LM Workbench did not write it.")
     if str(version) != str(FORMAT_VERSION):
         raise WorkbenchError(
             f"{path} has format version {version}, and this LM Workbench reads {FORMAT_VERSION}. Update it."

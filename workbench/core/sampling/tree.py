@@ -59,6 +59,6 @@ class SampleTree:
                     for one in each["tokens"]
                 ]
                 tree.branches.append(Branch(each["parent"], int(each["fork"]), each["model"], tokens))
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise WorkbenchError(f"{path} is not a tree of samples ({error}).") from error
         return tree

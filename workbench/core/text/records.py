@@ -70,12 +70,12 @@ class Fields:
         return next((value for name in names if (value := self.values.get(name)) not in (None, "", [])), None)
 
     def text(self, *names: str, required: bool = True) -> str:
-        value = self.get(*names)
+        value, name = self.get(*names), next((each for each in names if each in self.values), names[0])
         if isinstance(value, bool) or not isinstance(value, str | int | float | None):
-            raise WorkbenchError(f"{names[0]} should be text")
+            raise WorkbenchError(f"{name} should be text")
         text = "" if value is None else str(value).replace("\r\n", "\n")
         if required and not text.strip():
-            raise WorkbenchError(f"{names[0]} is missing")
+            raise WorkbenchError(f"{name} is missing")
         return text
 
     def label(self, *names: str) -> str:
