@@ -111,7 +111,7 @@ class CurvePlot(Plot):
             else {}
         )
         item = self.plotItem.plot(
-            name=literal(curve.name), pen=pg.mkPen(color, style=dash), antialias=bool(dots), **dots
+            name=literal(curve.name), pen=self.line_pen(color, 2 if dots else 1, dash), antialias=bool(dots), **dots
         )
         if curve.style == "line":
             item.setDownsampling(auto=True, method="peak")
@@ -129,7 +129,9 @@ class CurvePlot(Plot):
             place, muted = np.log10(max(x, 1e-9)) if self._log[0] else x, theme.color("muted")
             options = {"position": 0.35 + 0.07 * (len(self._marks) % 4), "color": muted}
             self._marks.append(
-                pg.InfiniteLine(place, pen=pg.mkPen(muted, style=Qt.PenStyle.DotLine), label=text, labelOpts=options)
+                pg.InfiniteLine(
+                    place, pen=self.line_pen(muted, style=Qt.PenStyle.DotLine), label=text, labelOpts=options
+                )
             )
             self.plotItem.addItem(self._marks[-1], ignoreBounds=True)
 

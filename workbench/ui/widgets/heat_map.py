@@ -62,7 +62,7 @@ class HeatMap(Plot):
         super().restyle()
         style_axis(self._bar.axis, self._value_label)
         self._bar.axis.setWidth(theme.px(52))
-        self._mark.setPen(pg.mkPen(theme.series(1), width=2))
+        self._mark.setPen(self.line_pen(theme.series(1), 2))
         self._label_ticks()
 
     def set_matrix(

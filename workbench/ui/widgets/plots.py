@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from PySide6.QtCore import QEvent, QRectF, Qt
+from PySide6.QtGui import QColor, QPen
 
 import pyqtgraph as pg  # isort: skip  (after PySide6, so that it takes that binding)
 
@@ -27,6 +28,11 @@ class Plot(pg.PlotWidget):
         self.setBackground(theme.color("surface"))
         for side, text in self._labels.items():
             style_axis(self.plotItem.getAxis(side), text)
+
+    def line_pen(self, color: QColor, width: float = 1, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> QPen:
+        """pyqtgraph counts widths in the screen's own pixels, which on a dense screen gives hairlines."""
+        pen: QPen = pg.mkPen(color, width=max(1, round(width * theme.scale * self.devicePixelRatioF())), style=style)
+        return pen
 
     def changeEvent(self, event: QEvent) -> None:
         if event.type() == QEvent.Type.StyleChange and vars(self).get("_styled_as") not in (None, theme.look):

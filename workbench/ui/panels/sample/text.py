@@ -16,7 +16,7 @@ from workbench.core.sampling.options import BeamStep, Candidate, Drawn, Sample, 
 from workbench.core.sampling.tree import SampleTree
 from workbench.ui.panels.base import CopyCommand
 from workbench.ui.panels.sample.beam_view import BeamView
-from workbench.ui.widgets.basics import STRETCH, button, choice, column, hint, percent, row, scrolling, tabs
+from workbench.ui.widgets.basics import STRETCH, button, choice, column, hint, holder, percent, row, scrolling, tabs
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
@@ -59,14 +59,9 @@ class TextPage(QWidget):
             button("Copy text", "Copy the prompt and its continuation.", self._to_clipboard, "quiet"),
             button("Save tree…", "Save every branch.", self._ask_save, "quiet"),
         ]
-        tools = row(
-            self.shading,
-            STRETCH,
-            *self._needing_text,
-            button("Open…", "Open a saved tree.", self._ask_open, "quiet"),
-            self.copy,
-            spacing=0,
-        )
+        tools = row(self.shading, STRETCH, self._needing_text[0], self.copy, spacing=0)
+        load = button("Open…", "Open a saved tree.", self._ask_open, "quiet")
+        self.below.setCornerWidget(holder(row(self._needing_text[1], load, spacing=0)))
         self.setLayout(column(tools, self.origin, (self.tokens, 3), self.note, (self.below, 2)))
         self._catch_up = QTimer(self, singleShot=True, interval=CATCH_UP_MILLISECONDS)
         self._catch_up.timeout.connect(self._show_new_tokens)
