@@ -6,17 +6,20 @@
 import json
 import zlib
 from functools import partial
+from unittest import mock
 
 import workbench
 from tests.support import shared
+from workbench.core.events import drain
+from workbench.core.storage import cache_dir
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.facts import Fact
 
 
 class Feature:
-    sizes: tuple[int, int]  # the usual one, and ten times that
+    sizes: tuple[int, ...]  # the usual one, and ten times that unless the model is the only input
     unit: str
-    only_tiny = False  # it does not depend on the model, or starts from none
+    only_tiny = False  # it starts from no model, or has a benchmark of its own on a large one
 
     def __init__(self, size, scratch):
         self.size, self.out, self.file = size, scratch / "out", scratch / "input.txt"
@@ -116,6 +119,40 @@ class Lens(Attention):
         return "lens", name, "--", self.words()
 
 
+class Heads(Feature):
+    sizes, unit = (1,), "model"
+
+    def api(self, model):
+        workbench.inspection.head_scores(model)
+
+    def command(self, name):
+        return "heads", name
+
+    def window(self, app):
+        return partial(app.panel("Attention").overview.setCurrentIndex, 1)
+
+
+class Index(Feature):
+    sizes, unit = (100, 1000), "words"
+
+    def corpus(self):
+        for made_by_another_interface in cache_dir().glob("models/*/triggers-*"):
+            made_by_another_interface.unlink()
+        return self.written(self.words())
+
+    def api(self, model):
+        workbench.inspection.index_triggers(model, self.corpus())
+
+    def command(self, name):
+        return "neuron", name, "L0.N0", "--corpus", self.corpus()
+
+    def window(self, app):
+        page = app.panel("Memory").neuron
+        app.state.set_corpus(Corpus.of(self.corpus()))
+        page.source.setCurrentIndex(1)
+        return page.build.click
+
+
 class Edit(Feature):
     sizes, unit, subject = (3, 30), "words", "Lisbon"
 
@@ -147,6 +184,26 @@ class Trace(Edit):
     def window(self, app):
         super().window(app)
         return app.panel("Edit").trace.click
+
+
+class Facts(Feature):
+    sizes, unit, only_tiny = (2, 20), "kept", True
+
+    def api(self, model):
+        facts = workbench.editing.read_fact_file(shared("facts/zsre.json"), self.size)
+        workbench.editing.keep_facts(model, facts, workbench.editing.EditOptions(steps=10))
+
+    def command(self, name):
+        options = "--limit", self.size, "--steps", 10, "--force", "--save-patch", self.out
+        return "edit", name, "--facts", shared("facts/zsre.json"), *options
+
+    def window(self, app):
+        panel = app.panel("Edit")
+        panel.pages.setCurrentWidget(panel.fact_file)
+        panel.fact_file.file.set_path(shared("facts/zsre.json"))
+        fill(panel.form, steps=10)
+        fill(panel.fact_file.extent, limit=self.size)
+        return panel.fact_file.keep.click
 
 
 class Sample(Feature):
@@ -260,6 +317,62 @@ class Workspace(Feature):
         return partial(app.window.save_workspace, str(self.out), workbench.workspaces.Extras())
 
 
+class Export(Feature):
+    sizes, unit = (1,), "model"
+
+    def api(self, model):
+        workbench.export(model, self.out)
+
+    def command(self, name):
+        return "export", name, "--out", self.out
+
+    def window(self, app):
+        def export():
+            with mock.patch("PySide6.QtWidgets.QFileDialog.getSaveFileName", return_value=(str(self.out), "")):
+                app.window.menus.export.trigger()
+
+        return export
+
+
+class Retrieval(Feature):
+    sizes, unit, question = (50, 500), "kB", "The city is"
+
+    def api(self, model):
+        from plugins.retrieval.answering import RetrievalOptions, answer, build_index
+
+        index = drain(build_index(self.written(self.text[: 1000 * self.size])))
+        drain(answer(model, index, self.question, RetrievalOptions()))
+
+    def command(self, name):
+        return "retrieve", name, self.written(self.text[: 1000 * self.size]), self.question
+
+    def window(self, app):
+        app.state.set_corpus(Corpus.of(self.written(self.text[: 1000 * self.size])))
+        app.state.set_prompt(self.question)
+        return app.panel("Retrieval").start.click
+
+
+class Embeddings(Feature):
+    """The window also draws the map."""
+
+    sizes, unit = (1,), "model"
+
+    def api(self, model):
+        from plugins.embeddings.spaces import model_space
+
+        model_space(model).nearest("the")
+
+    def command(self, name):
+        return "neighbours", name, "the"
+
+    def window(self, app):
+        def ask():
+            app.window.docks.show_panel("Embeddings")
+            app.window.docks.panels["Embeddings"].query.setText("the")
+
+        return ask
+
+
 def fill(form, **values):
     for name, value in values.items():
         form.boxes[name].setText(str(value))
@@ -268,7 +381,7 @@ def fill(form, **values):
 FEATURES = {
     each.__name__.lower(): each
     for each in (
-        *(Tokenize, Vocabulary, Attention, Memories, Lens, Trace, Edit, Sample),
-        *(Task, Perplexity, Compress, Workspace, Tune, Train),
+        *(Tokenize, Vocabulary, Attention, Memories, Lens, Heads, Index, Trace, Edit, Facts, Sample),
+        *(Task, Perplexity, Compress, Workspace, Export, Retrieval, Embeddings, Tune, Train),
     )
 }

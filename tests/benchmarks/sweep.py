@@ -79,6 +79,8 @@ def sweep(name):
             python("-m", "workbench", "train", corpus, "--out", model, "--tokenizer", "bpe", "--steps", 30, *_TINY)
         python("-m", "workbench", "sample", model, "a", "--max-tokens", 1, "--int8")
         python("-m", "workbench", *FEATURES["edit"](3, scratch).command(model))
+        if not name:
+            python("-m", "workbench", *FEATURES["facts"](1, scratch / "warm").command(model))
         floor = python("-m", "workbench", "sample", model, "a", "--max-tokens", 1)[0]
         yield f"seconds. A command is a whole process, and one that samples one token takes {floor:.1f}"
         api, command, window = (json.loads(python("-m", __name__, each, model)[1]) for each in INTERFACES)

@@ -40,7 +40,7 @@ class Menus:
             "&Save workspace…", QKeySequence("Ctrl+S"), lambda: WorkspaceExtras(window, self._save_workspace).open()
         )
         file.addSeparator()
-        export = file.addAction(
+        self.export = file.addAction(
             "&Export model for transformers…", QKeySequence("Ctrl+E"), lambda: self._export("transformers")
         )
         as_onnx = file.addAction("Export model as O&NNX…", lambda: self._export("onnx"))
@@ -82,7 +82,7 @@ class Menus:
         view.addAction("&Actual size", QKeySequence("Ctrl+0"), lambda: theme.apply(theme.name, 1.0))
 
         bar.addMenu("&Help").addAction("&About", self._about)
-        for action in (export, as_onnx, close):
+        for action in (self.export, as_onnx, close):
             action.setEnabled(False)
             state.model_changed.connect(lambda action=action: action.setEnabled(state.model is not None))
 
