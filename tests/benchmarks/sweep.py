@@ -63,6 +63,7 @@ def by_window(name):
             app.settle()
             ticks[:] = [began := time.perf_counter()]
             action()
+            app.pause(5)
             while app.state.bridge.tasks.keys() - {"watch runs", "watch tuning"}:
                 app.pause(5)
             ticks.append(time.perf_counter())

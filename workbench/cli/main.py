@@ -1,5 +1,7 @@
 """The entry point: it gathers the commands, opens the window, and turns failures into one line."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -61,6 +63,9 @@ def _with_plugins() -> typer.Typer:
 
 
 def main() -> None:
+    # Walking torch's objects, as it is imported and again at exit, is a sixth of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     os.environ.setdefault("HF_HUB_DISABLE_XET", "1")  # its transfers cannot be cancelled
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):

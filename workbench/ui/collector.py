@@ -28,5 +28,5 @@ class Collector(QObject):
             gc.freeze()
         elif young > 50_000:  # a library was imported: its objects live on, and walking them would stall a frame
             gc.freeze()
-        elif young > gc.get_threshold()[0]:
+        elif young > 1000:
             gc.collect(2 if old > 10 else 1 if middle > 10 else 0)

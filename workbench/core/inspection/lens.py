@@ -11,6 +11,7 @@ from workbench.core.inspection.views import Lens, Surprise
 from workbench.core.model.model import Model
 
 _BATCH_CELLS = 64
+_BULK_CELLS = 256  # faster for each cell, but too long a turn for the window, which asks for a page
 
 
 def lens(model: Model, prompt: str, token: int = -1, answer: str = "", columns: int | None = None) -> Job[Lens]:
@@ -24,7 +25,7 @@ def lens(model: Model, prompt: str, token: int = -1, answer: str = "", columns: 
     first = max(0, end - columns) if columns else 0
     residuals = torch.stack([reading.at(layer, "resid_post")[first:end] for layer in reading.layers])
     tops = []
-    for done, cells in enumerate(batches := residuals.flatten(0, 1).split(_BATCH_CELLS)):
+    for done, cells in enumerate(batches := residuals.flatten(0, 1).split(_BATCH_CELLS if columns else _BULK_CELLS)):
         yield Progress("Looking through the lens", done, len(batches))
         tops.append(model.network.unembed(cells).softmax(-1)[:, :real].max(-1))
     probability, ids = (torch.cat(parts).view(len(residuals), -1).cpu() for parts in zip(*tops, strict=True))

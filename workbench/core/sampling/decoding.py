@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import takewhile
 
 import numpy as np
 import torch
@@ -112,12 +111,21 @@ def decode(
 
 def continuations(model: Model, prompts: Sequence[str], options: SampleOptions) -> Job[list[str]]:
     """A text for each prompt, drawn in one batch, up to any end token."""
-    columns = []
-    for drawn, _ in decode(model.packed, list(map(model.encode, prompts)), options):
-        columns.append(drawn.tolist())
-        yield Progress("Sampling", len(columns), options.max_tokens)
-    rows = zip(*columns, strict=True) if columns else [()] * len(prompts)
-    return [model.tokenizer.decode(list(takewhile(lambda token: token not in model.end_ids, row))) for row in rows]
+    return texts_after(model.packed, list(map(model.encode, prompts)), options)
+
+
+def texts_after(model: Model, prompts: Sequence[list[int]], options: SampleOptions) -> Job[list[str]]:
+    rows: list[list[int]] = [[] for _ in prompts]
+    going = set(range(len(rows)))
+    for step, (drawn, _) in enumerate(decode(model, prompts, options), 1):
+        tokens = drawn.tolist()
+        going = {row for row in going if tokens[row] not in model.end_ids}
+        if not going:
+            break
+        for row in going:
+            rows[row].append(tokens[row])
+        yield Progress("Sampling", step, options.max_tokens)
+    return list(map(model.tokenizer.decode, rows))
 
 
 def likeliest(model: Model, probabilities: Tensor, count: int = _ALTERNATIVES) -> tuple[Candidate, ...]:

@@ -15,8 +15,8 @@ from workbench.core.model.devices import free_bytes
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import read_tensors
 from workbench.core.model.transformer import Transformer
+from workbench.core.sampling.decoding import texts_after
 from workbench.core.sampling.options import SampleOptions
-from workbench.core.sampling.sampler import sample
 from workbench.core.storage import write_json
 from workbench.core.training.loop import model_of
 from workbench.core.training.optimizer import Optimizer
@@ -31,7 +31,7 @@ from workbench.core.tuning.ppo import Ppo
 from workbench.core.tuning.reading import last_outputs
 
 _QUICK_VALIDATION, _VALIDATION_BATCH, _PROMPTS, _CLIP_NORM = 48, 16, 2, 1.0
-_SAMPLING = SampleOptions(max_tokens=20, temperature=0, engine="torch")
+_SAMPLING = SampleOptions(max_tokens=20, temperature=0)
 
 
 class Tuner:
@@ -130,9 +130,10 @@ class Tuner:
 
     def probe(self, model: Model, metrics: Metrics, controls: Controls) -> Job[Metrics]:
         """Greedy text after the first held-out prompts, for the methods that change what the model says."""
-        samples = {}
-        for example in self.validation[: _PROMPTS * (model.network.task_head is None)]:
-            prompt = example.rows[0][:8] if self.options.method == "distill" else example.prompt
-            said = yield from relabel(sample(model, prompt, _SAMPLING, details=False), None)
-            samples[model.tokenizer.decode(prompt)] = [(said.text, False)]
-        return replace(metrics, samples=samples or None)
+        if model.network.task_head is not None:
+            return metrics
+        distils = self.options.method == "distill"
+        prompts = [each.rows[0][:8] if distils else each.prompt for each in self.validation[:_PROMPTS]]
+        texts = yield from relabel(texts_after(model, [each or model.encode("") for each in prompts], _SAMPLING), None)
+        pairs = zip(map(model.tokenizer.decode, prompts), texts, strict=True)
+        return replace(metrics, samples={prompt: [(text, False)] for prompt, text in pairs})
