@@ -48,6 +48,9 @@ def gpt2(app, shoot):
     theme.apply("dark", 1.0)
     app.state.select(layer=4, head=11)
     look_and_edit(app, shoot, "gpt2")
+    theme.apply("dark", 1.4)
+    app.panel("Attention")
+    shoot("gpt2-projector")
     theme.apply("light", 1.0)
 
 

@@ -71,8 +71,8 @@ def trace(_):
 
 
 def mean_trace(_):
-    seconds, result = command("trace", "gpt2", "--facts", shared("facts/known.json"), "--limit", 40)
-    yield f"GPT-2 knows {result['known']} of {result['asked']} facts; {seconds:.0f} s"
+    _, result = command("trace", "gpt2", "--facts", shared("facts/known.json"), "--limit", 40)
+    yield f"GPT-2 knows {result['known']} of {result['asked']} facts"
     for kind in TRACED:
         effects, widths = (np.array(each[kind], float) for each in (result, result["intervals"]))
         for role in (2, -1):  # the subject's last token, and the prompt's

@@ -26,7 +26,7 @@ def _source(word: str) -> CorpusSource:
 
 
 @dataclass(frozen=True)
-class Reading:
+class CorpusOptions:
     exclude: Annotated[list[str] | None, typer.Option(help="A path or pattern to leave out; may be repeated.")] = None
     encoding: Encoding = None
     column: Column = None
@@ -38,13 +38,13 @@ class Reading:
         return Corpus(tuple(map(_source, sources)), tuple(self.exclude or ()), self.encoding, self.column, cleaning)
 
 
-def with_reading(command: Callable[..., None]) -> Callable[..., None]:
-    """The fields of the command's first parameter, a Reading, become options of its own."""
-    own, shared = list(signature(command).parameters.values())[1:], signature(Reading).parameters
+def with_corpus_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The fields of the command's first parameter, a CorpusOptions, become options of its own."""
+    own, shared = list(signature(command).parameters.values())[1:], signature(CorpusOptions).parameters
 
     @wraps(command)
     def run(**given: Any) -> None:
-        command(Reading(**{name: given.pop(name) for name in shared}), **given)
+        command(CorpusOptions(**{name: given.pop(name) for name in shared}), **given)
 
     listed = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in (*own, *shared.values())]
     vars(run)["__signature__"] = signature(command).replace(parameters=listed)

@@ -6,17 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from workbench import core
-from workbench.cli.corpus_options import Column, Encoding, Reading
-from workbench.cli.options import (
-    Device,
-    Dtype,
-    Json,
-    Limit,
-    ModelName,
-    Patch,
-    from_setting,
-    running,
-)
+from workbench.cli.corpus_options import Column, CorpusOptions, Encoding
+from workbench.cli.options import Device, Dtype, Json, Limit, ModelName, Patch, from_setting, running
 from workbench.cli.output import note, report, table
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.options import TextOptions
@@ -100,7 +91,7 @@ def evaluate(
         models = [opened, *(run(core.open_model(name, device, dtype)) for name in against or ())]
         if task is None:
             corpus, chosen = (
-                Reading(encoding=encoding, column=column).corpus([file]),
+                CorpusOptions(encoding=encoding, column=column).corpus([file]),
                 TextOptions(tokens=tokens, window=window, stride=stride, limit=limit),
             )
             scores = [run(core.text_score(each, corpus, chosen)) for each in models]

@@ -7,12 +7,8 @@ from typing import Annotated
 import typer
 
 from workbench import core
-from workbench.cli.corpus_options import Column, Encoding, Reading, Sources, with_reading
-from workbench.cli.options import (
-    Json,
-    NewFolder,
-    TokenizerName,
-)
+from workbench.cli.corpus_options import Column, CorpusOptions, Encoding, Sources, with_corpus_options
+from workbench.cli.options import Json, NewFolder, TokenizerName
 from workbench.cli.output import report, table, watching
 from workbench.core.events import drain
 from workbench.core.text.corpus import Corpus, survey
@@ -102,16 +98,16 @@ def cost(
 
 
 @app.command()
-@with_reading
+@with_corpus_options
 def corpus(
-    reading: Reading,
+    corpus_options: CorpusOptions,
     sources: Sources,
     tokenizer: Annotated[str | None, typer.Option(help="Also encode it, and cache the ids.")] = None,
     seed: Annotated[int, typer.Option(help="Fixes which documents are held out.")] = 0,
     as_json: Json = False,
 ) -> None:
     """List a corpus's files, and what cleaning would drop."""
-    chosen, encoded = reading.corpus(sources), {}
+    chosen, encoded = corpus_options.corpus(sources), {}
     with watching() as on_event:
         surveyed = drain(survey(chosen), on_event)
         surveyed.check()
@@ -138,9 +134,9 @@ def corpus(
 
 
 @app.command("train-tokenizer")
-@with_reading
+@with_corpus_options
 def train_tokenizer(
-    reading: Reading,
+    corpus_options: CorpusOptions,
     sources: Sources,
     out: NewFolder,
     kind: Annotated[str, typer.Option(help="bpe, wordpiece or unigram.")] = "bpe",
@@ -149,7 +145,7 @@ def train_tokenizer(
     as_json: Json = False,
 ) -> None:
     """Learn a vocabulary from a corpus."""
-    chosen = reading.corpus(sources)
+    chosen = corpus_options.corpus(sources)
     with watching() as on_event:
         learned = drain(core.train_tokenizer(chosen, kind, size, out, curve), on_event)
     rows = [(point.vocab_size, f"{point.bytes_per_token:.3f}", f"{point.unknown_share:.2%}") for point in learned.curve]

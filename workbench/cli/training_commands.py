@@ -8,15 +8,8 @@ from typing import Annotated
 import typer
 
 from workbench import api, core
-from workbench.cli.corpus_options import Reading, Sources, with_reading
-from workbench.cli.options import (
-    Device,
-    Dtype,
-    Json,
-    NewFolder,
-    from_setting,
-    named_values,
-)
+from workbench.cli.corpus_options import CorpusOptions, Sources, with_corpus_options
+from workbench.cli.options import Device, Dtype, Json, NewFolder, from_setting, named_values
 from workbench.cli.output import report, table, watching
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import drain
@@ -34,9 +27,9 @@ DesignPairs = Annotated[
 
 
 @app.command()
-@with_reading
+@with_corpus_options
 def train(
-    reading: Reading,
+    corpus_options: CorpusOptions,
     sources: Annotated[list[str] | None, typer.Argument(metavar="CORPUS...", help="Files, folders, or facts.")] = None,
     *,
     out: NewFolder,
@@ -76,7 +69,7 @@ def train(
         raise WorkbenchError("Give one of --resume, --recipe, --from and --branch; --plan needs a new run's corpus.")
     if any("=>" not in each for each in pin or ()):
         raise WorkbenchError("Write a pin as PROMPT=>ANSWER.")
-    corpus = FACT_WORLD if sources == [FACT_WORLD] else reading.corpus(sources) if sources else None
+    corpus = FACT_WORLD if sources == [FACT_WORLD] else corpus_options.corpus(sources) if sources else None
     pins = tuple((each.rpartition("=>")[0].strip(), each.rpartition("=>")[2].strip()) for each in pin or ())
     with watching(quiet=not leads) as on_event:
         start = api.load(base, device=device, on_event=on_event) if base else None
@@ -148,9 +141,9 @@ def runs(folders: Annotated[list[Path], typer.Argument(metavar="RUN...")], as_js
 
 
 @app.command()
-@with_reading
+@with_corpus_options
 def scaling(
-    reading: Reading,
+    corpus_options: CorpusOptions,
     sources: Sources,
     tokenizer: Tokenizer = None,
     steps: Annotated[int | None, typer.Option(help="Of the shortest runs; 60 by default.")] = None,
@@ -162,7 +155,7 @@ def scaling(
 ) -> None:
     """Fit a scaling law to nine small runs, predict a larger one, and train it."""
     options = TrainOptions(tokenizer=tokenizer, steps=steps, seed=seed, design=named_values(Design, design_pairs))
-    corpus = FACT_WORLD if sources == [FACT_WORLD] else reading.corpus(sources)
+    corpus = FACT_WORLD if sources == [FACT_WORLD] else corpus_options.corpus(sources)
     with watching() as on_event:
         result = drain(core.scaling_law(corpus, options, device, dtype), on_event)
     rows = [(each.parameters, each.tokens, each.loss) for each in result.points]

@@ -51,9 +51,10 @@ class Theme:
         return round(pixels * self.scale)
 
     def apply(self, name: str, scale: float) -> None:
-        self.name, self.scale = name, min(2.5, max(0.7, scale))
         application = QApplication.instance()
         assert isinstance(application, QApplication)
+        application.setStyleSheet("")  # replacing one sheet by another restyles each widget once for each ancestor
+        self.name, self.scale = name, min(2.5, max(0.7, scale))
         palette = QPalette(self.color("surface"), self.color("window"))
         for color, roles in _ROLES.items():
             for role in roles:
@@ -62,7 +63,6 @@ class Theme:
         values |= {"title": self.font(1.5).pointSize(), "large": self.font(1.15).pointSize()}
         sheet = Template(resource("style.qss").read_text(encoding="utf-8"))
         rules = sheet.substitute(values, images=resource(".").as_posix())
-        application.setStyleSheet("")  # replacing one sheet by another restyles each widget once for each ancestor
         application.setPalette(palette)
         application.setFont(self.font())
         application.setStyleSheet(f"* {{ font-size: {self.font().pointSizeF():.1f}pt; }}\n{rules}")
