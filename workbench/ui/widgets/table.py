@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from PySide6.QtCore import QAbstractTableModel, QEvent, QModelIndex, QPersistentModelIndex, Qt, Signal
-from PySide6.QtWidgets import QHeaderView, QTableView
+from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QTableView
 
 from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import literal
@@ -50,6 +50,12 @@ class _Model(QAbstractTableModel):
 _ANSWERED = {int(role) for role in (_Role.DisplayRole, _Role.ToolTipRole, _Role.ForegroundRole)}
 
 
+class _CutAtTheStart(QStyledItemDelegate):
+    def initStyleOption(self, option: Any, index: Index) -> None:
+        super().initStyleOption(option, index)
+        option.textElideMode = Qt.TextElideMode.ElideLeft
+
+
 class Table(QTableView):
     row_chosen = Signal(int)  # by a click or by the keyboard
 
@@ -62,7 +68,8 @@ class Table(QTableView):
         self.setTabKeyNavigation(False)
         self._model, self._widths = _Model(self, list(columns)), list(columns.values())
         self._model.lead_in = lead_in
-        self.setTextElideMode(Qt.TextElideMode.ElideRight if lead_in is None else Qt.TextElideMode.ElideLeft)
+        if lead_in is not None:
+            self.setItemDelegateForColumn(lead_in, _CutAtTheStart(self))
         self.setModel(self._model)
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QTableView.SelectionMode.SingleSelection)

@@ -57,7 +57,7 @@ class TextPage(QWidget):
         self.below = tabs(Branches=self.branches, Beams=self._beam_area, Vote=self.votes)
         self._needing_text = [
             button("Copy text", "Copy the prompt and its continuation.", self._to_clipboard, "quiet"),
-            button("Save tree…", "Save every branch.", self._ask_save, "quiet"),
+            button("Save…", "Save the tree, with every branch.", self._ask_save, "quiet"),
         ]
         tools = row(self.shading, STRETCH, self._needing_text[0], self.copy, spacing=0)
         load = button("Open…", "Open a saved tree.", self._ask_open, "quiet")
