@@ -36,10 +36,12 @@ def long_walk(scratch):
                 app.state.close_model()
             walk.stop()
             app.pause(1000)
+            memory = psutil.Process().memory_info()
+            own = memory.rss - getattr(memory, "shared", 0)  # without mapped files, such as the fonts that Qt tries
             assert not failures, failures
             assert not log_path().exists(), log_path().read_text(encoding="utf-8")
             yield (
                 f"minute {minute}: {presses:,} presses, longest stall {stall:.1f} s; with every model closed, "
-                f"{psutil.Process().memory_info().rss / 1e6:,.0f} MB, {len(application.allWidgets()):,} widgets and "
-                f"{len(sys.modules):,} modules"
+                f"{own / 1e6:,.0f} MB, {len(application.allWidgets()):,} widgets and "
+                f"{sys.getallocatedblocks():,} Python blocks"
             )

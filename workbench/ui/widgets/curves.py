@@ -77,6 +77,7 @@ class CurvePlot(Plot):
             self._labels, self._log = {"bottom": x_label, "left": y_label}, (log_x, log_y)
             self.set_curves([])
             self.set_marks(())
+            self.plotItem.setRange(xRange=(0, 1), yRange=(0, 1))  # or the old range is read as powers of ten
             self.plotItem.setLogMode(log_x, log_y)
             self.restyle()
             self.show_all()
