@@ -66,7 +66,7 @@ def test_a_target_of_several_tokens(fact_run, facts):
 
 def test_an_edit_that_fails_is_refused_unless_forced(fact_run, facts):
     with pytest.raises(WorkbenchError, match="did not hold"):
-        rewrite(fact_run.model, facts[0], layer=2)
+        rewrite(fact_run.model, facts[0], layer=2, steps=2)
     assert rewrite(fact_run.model, facts[0], layer=2, steps=2, force=True).model.edits
 
 

@@ -54,7 +54,19 @@ def test_the_fact_world_is_learned(fact_run):
         said = workbench.sample(fact_run.model, prompt, max_tokens=1, temperature=0).text
         right += said == f" {rewrite['target_true']['str']}"
     assert len(facts) == 300
-    assert min(right / 300, fact_run.recall) >= 0.98
+    assert right >= 297
+    assert fact_run.recall >= 0.995  # the last prompt or two turn on the processor's rounding
+
+
+def test_every_other_window_of_the_fact_world_is_read_line_by_line(fact_run):
+    run, model = RunFolder(fact_run.folder), fact_run.model
+    recipe, ids, losses = run.recipe(), run.split().train, []
+    for row, window in enumerate(batch_at(ids, recipe, 0)):
+        ends = [n + 1 for n, token in enumerate(window[:-2].tolist()) if model.tokenizer.decode([token]) == "\n"]
+        logits = torch.cat([model.logits(line[None])[0] for line in window[:-1].tensor_split(ends if row % 2 else [])])
+        losses.append(float(torch.nn.functional.cross_entropy(logits, window[1:])))
+    trainer = Trainer(recipe, ids, Ranks(torch.device("cpu")), False, model.merged_weights())
+    assert trainer.step()[0] == pytest.approx(np.mean(losses), rel=1e-5)
 
 
 def test_shakespeare_reaches_nanogpts_loss(tmp_path):

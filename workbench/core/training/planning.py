@@ -51,7 +51,8 @@ _FACT_SIZE, _FACT_STEPS = _Size(3, 96, 48, 16), 400
 _TEXT_RATES = 0.03, 2.0  # the learning rate, and the embeddings' share of it
 # Quick embeddings would hold a person's facts themselves, where no edit reaches. With slow ones,
 # the facts go into the feed-forward memories, as they do in large models.
-_FACT_RATES = 0.02, 0.05
+_FACT_RATES = 0.012, 0.05
+_FACT_DECAY = 0.2  # at a higher rate and without decay, edits of some seeds' models fail
 _BPE_SIZE = 2048
 _GOING_ON_SHARE = 0.2  # of the learning rate, for a model that already knows much
 _CHECKPOINT_MB = 500
@@ -187,11 +188,13 @@ def _recipe(material: Material, options: TrainOptions, size: _Size, steps: int) 
         rate, embedding_share = 0.3 / model.width, 1.0
     epochs = 0 if material.facts else steps * batch * context / train  # the fact world is there to be memorised
     strength = 0.2 if epochs > 10 else 0.1 if epochs > 4 else 0.0
+    decay = _FACT_DECAY if material.facts else strength
     return Recipe(
         corpus=material.name,
         tokenizer=options.tokenizer or material.tokenizer.name,
         documents=material.documents,
         base=base.source if base else None,
+        line_end=material.tokenizer.encode(".\n")[-1] if material.facts else None,
         seed=options.seed or 0,
         steps=steps,
         context=context,
@@ -200,7 +203,7 @@ def _recipe(material: Material, options: TrainOptions, size: _Size, steps: int) 
         learning_rate=options.learning_rate or rate * (_GOING_ON_SHARE if base else 1),
         embedding_share=min(embedding_share, 0.33) if model.tied else embedding_share,  # then it is the head too
         dropout=strength if options.dropout is None else options.dropout,
-        weight_decay=strength if options.weight_decay is None else options.weight_decay,
+        weight_decay=decay if options.weight_decay is None else options.weight_decay,
         checkpoint_mb=options.checkpoint_mb or _CHECKPOINT_MB,
         model=model,
     )

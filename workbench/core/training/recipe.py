@@ -81,6 +81,7 @@ class Recipe:
     documents: int  # with more than one, each ends in the end token
     base: str | None = None  # the model that the run goes on from
     end_ids: list[int] | None = None  # if not the tokenizer's
+    line_end: int | None = None  # a token; in every other window, a line reads only itself
     seed: int
     steps: int
     context: int

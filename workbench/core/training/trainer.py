@@ -137,15 +137,25 @@ class Trainer:
         self.network.zero_grad()
         autocast = torch.autocast(self.device.type, torch.bfloat16, self._bf16, cache_enabled=False)
         imbalances: list[Tensor] = []
+        call = Pass(dropout=self.recipe.dropout, imbalances=imbalances, mask=self._lines_apart())
         with torch.enable_grad():
             with autocast:
-                logits = self._forward(self._batch[:, :-1], Pass(dropout=self.recipe.dropout, imbalances=imbalances))
+                logits = self._forward(self._batch[:, :-1], call)
             loss = token_losses(logits, self._batch[:, 1:]).mean()
             (loss + _BALANCE_WEIGHT * sum(imbalances)).backward()
         gradients = [each.grad for each in self.network.parameters() if each.grad is not None]
         norm = whole(torch.nn.utils.get_total_norm(gradients))
         self._optimizer.step()
         self._report.copy_(torch.stack([self.ranks.mean(loss.detach()), norm]))
+
+    def _lines_apart(self) -> Tensor | None:
+        """[rows, T, T]. A prompt is a line with nothing before it, which whole windows would seldom teach."""
+        if self.recipe.line_end is None:
+            return None
+        ends = (self._batch[:, :-1] == self.recipe.line_end).long()
+        rows = torch.arange(self.ranks.rank, self.recipe.batch, self.ranks.count, device=self.device)
+        lines = (ends.cumsum(1) - ends) * (rows[:, None] % 2)
+        return lines[:, :, None] == lines[:, None, :]
 
     def _update_through_graph(self) -> None:
         with torch.cuda.device(self.device):
