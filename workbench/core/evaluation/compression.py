@@ -17,6 +17,7 @@ from workbench.core.evaluation.ngram import adaptive_trigram_bits
 from workbench.core.evaluation.results import Compressed
 from workbench.core.events import Job, Progress
 from workbench.core.model.model import Model
+from workbench.core.model.products import usual_kernels
 from workbench.core.sampling.decoding import Texts, drawable
 from workbench.core.sampling.readers import TorchReader
 from workbench.core.storage import FORMAT_VERSION
@@ -45,7 +46,8 @@ def _walk(model: Model, count: int, label: str, next_token: Callable[[int, np.nd
     texts, reader = Texts([start], context), TorchReader(model, min(context, len(start) + count))
     for step in range(count):
         yield Progress(label, step, count)
-        logits = drawable(model, reader.logits(texts.ids[:, texts.start :])[0, 0])
+        with usual_kernels():
+            logits = drawable(model, reader.logits(texts.ids[:, texts.start :])[0, 0])
         texts.append([next_token(step, logits.double().softmax(-1).cpu().numpy())])
     return list(texts.ids[0, len(start) :].tolist())
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from workbench.core.model.devices import free_bytes
+from workbench.core.model.products import ON_X86, onednn_linear
 from workbench.core.model.transformer import Linear, Transformer
 
 _WORTH_PACKING = 200_000  # entries; a smaller matrix stays in cache anyway
@@ -21,11 +22,6 @@ _USUAL_ROWS = 64
 def _pack(matrix: Tensor) -> Tensor:
     packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), _USUAL_ROWS)
     return packed
-
-
-def _times(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), packed, bias, "none", [], "")
-    return product
 
 
 class PackedProduct:
@@ -45,18 +41,18 @@ class PackedProduct:
     def __call__(self, x: Tensor) -> Tensor:
         if not x.numel():
             return x.new_empty(*x.shape[:-1], len(self.weight))
-        return _Differentiable.apply(x, self) if x.requires_grad else _times(x, self.ahead, self.bias)
+        return _Differentiable.apply(x, self) if x.requires_grad else onednn_linear(x, self.ahead, self.bias)
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, product: PackedProduct) -> Tensor:
         context.product = product
-        return _times(x, product.ahead, product.bias)
+        return onednn_linear(x, product.ahead, product.bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _times(gradient, context.product.back, None), None
+        return onednn_linear(gradient, context.product.back, None), None
 
 
 def _size(tensors: Iterable[Tensor]) -> int:
@@ -66,8 +62,8 @@ def _size(tensors: Iterable[Tensor]) -> int:
 def packed(network: Transformer) -> Transformer:
     """The same function on the same tensors. Where packing is of no use or memory is short, the network itself."""
     table = network.token_table
-    on_x86 = table.is_cpu and torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
-    if not on_x86 or table.dtype != torch.float32 or 3 * _size(network.parameters()) > free_bytes(table.device):
+    suits = ON_X86 and table.is_cpu and table.dtype == torch.float32
+    if not suits or 3 * _size(network.parameters()) > free_bytes(table.device):
         return network
     twin = Transformer.with_weights(network.config, network.state_dict())
     for module in twin.modules():

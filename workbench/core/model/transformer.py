@@ -30,6 +30,7 @@ from workbench.core.model.edits import Update
 from workbench.core.model.experts import route
 from workbench.core.model.interventions import Intervention
 from workbench.core.model.positions import DISTANCES, distance_bias, rotary_turns, rotate, sinusoids
+from workbench.core.model.products import linear
 
 Hook = Callable[[Tensor], Tensor | None]  # returns a replacement, or None after only reading
 Places = Tensor | slice
@@ -81,7 +82,7 @@ class Linear(nn.Module):
         self.product: Callable[[Tensor], Tensor] | None = None  # a faster way to the same result
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.product(x) if self.product else functional.linear(x, self.weight, self.bias)
+        return self.product(x) if self.product else linear(x, self.weight, self.bias)
 
 
 class Norm(nn.Module):
@@ -295,7 +296,7 @@ class Transformer(nn.Module):
         normed = self.final_norm(residual)
         if self.head_product:
             return self.head_product(normed)
-        return functional.linear(normed, self.unembedding, self.head_bias).float()
+        return linear(normed, self.unembedding, self.head_bias).float()
 
 
 def _positions(x: Tensor, call: Pass) -> Tensor:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.config import ModelConfig
+from workbench.core.model.products import linear
 from workbench.core.model.transformer import Linear, Transformer
 from workbench.core.tuning.options import TuneOptions
 
@@ -90,14 +91,14 @@ class Trainable:
 
         def product(x: Tensor) -> Tensor:
             rows = x.flatten(0, -2)
-            plain = functional.linear(rows, module.weight, module.bias)
+            plain = linear(rows, module.weight, module.bias)
             return plain.addmm_(rows @ down.T, up.T, alpha=LORA_SCALE).unflatten(0, x.shape[:-1])
 
         module.product = product
 
     def _add_neurons(self, name: str, module: Linear) -> None:
         """A bottleneck beside the feed-forward layer (He et al. 2022) is exactly a few more of its neurons."""
-        plain, width = partial(functional.linear, weight=module.weight, bias=module.bias), self.config.width
+        plain, width = partial(linear, weight=module.weight, bias=module.bias), self.config.width
         if name.endswith("down"):
             values, rank = self.new(f"{name}.adapter", 0, width, self._rank), self._rank
             module.product = lambda x: plain(x[..., :-rank]) + x[..., -rank:] @ values.T

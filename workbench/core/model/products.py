@@ -1,0 +1,68 @@
+"""Matrix products by the fastest kernel that torch has for this processor.
+
+torch gives fp32 products to MKL, which leaves AMD's AVX-512 unused. oneDNN, also in torch, is twice as fast there.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+ON_X86 = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+_IS_AMD = bool(torch.cpu.get_capabilities().get("sse4a"))  # no other maker has those instructions
+_PREFER_ONEDNN = ContextVar(
+    "prefer_onednn", default=ON_X86 and _IS_AMD and torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
+# Below these, the call costs more than it saves.
+_LEAST_WEIGHTS, _LEAST_PRODUCTS = 16_384, 4_000_000
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """It has no gradient. `weight` may be packed or transposed."""
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
+    return product
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x @ weight.T + bias."""
+    if not (
+        _PREFER_ONEDNN.get()
+        and weight.is_cpu
+        and weight.numel() >= _LEAST_WEIGHTS
+        and x.numel() * len(weight) >= _LEAST_PRODUCTS
+        and x.dtype == weight.dtype == torch.float32
+        and (weight.is_contiguous() or weight.T.is_contiguous())
+        and not torch.is_autocast_enabled("cpu")
+    ):
+        return functional.linear(x, weight, bias)
+    return _Differentiable.apply(x, weight, bias)
+
+
+@contextmanager
+def usual_kernels() -> Iterator[None]:
+    """For results that must repeat to the last bit. It may not span a job's yield."""
+    token = _PREFER_ONEDNN.set(False)
+    try:
+        yield
+    finally:
+        _PREFER_ONEDNN.reset(token)
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x if context.needs_input_grad[1] else None, weight)
+        return onednn_linear(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), (for_x, for_weight, for_bias) = context.saved_tensors, context.needs_input_grad
+        rows, by_weight = gradient.reshape(-1, len(weight)), None
+        if for_weight:  # the first operand is copied, so it is the narrower one
+            x = x.reshape(len(rows), -1)
+            by_weight = linear(rows.T, x.T) if len(weight) <= x.shape[1] else linear(x.T, rows.T).T
+        return linear(gradient, weight.T) if for_x else None, by_weight, rows.sum(0) if for_bias else None
