@@ -1,12 +1,24 @@
 """Works the window as a user does. Tests, benchmarks and the screenshot script share it."""
 
 import time
+from collections import Counter
 
-from PySide6.QtCore import QEventLoop, Qt, QTimer
+from PySide6.QtCore import QCoreApplication, QEvent, QEventLoop, QObject, Qt, QTimer
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QInputDialog
+from PySide6.QtWidgets import QInputDialog, QScrollBar
 
 LEFT = Qt.MouseButton.LeftButton
+
+
+class _Appearances(QObject):
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def eventFilter(self, bar, event):
+        if event.type() == QEvent.Type.Show:
+            self.counts[bar] += 1
+        return False
 
 
 class Driver:
@@ -17,6 +29,15 @@ class Driver:
         loop = QEventLoop()  # unlike QTest.qWait, this frees the interpreter for the worker
         QTimer.singleShot(milliseconds, loop.quit)
         loop.exec()
+
+    def flickering(self):
+        """Scroll areas whose bars keep coming and going: a bar changes the room that decides if it is needed."""
+        seen = _Appearances()
+        for bar in self.window.findChildren(QScrollBar):
+            bar.installEventFilter(seen)
+        for _ in range(16):
+            QCoreApplication.processEvents()
+        return [bar.parent().parent() for bar, count in seen.counts.items() if count > 3]
 
     def until(self, condition, seconds=300):
         deadline = time.monotonic() + seconds

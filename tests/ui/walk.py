@@ -60,7 +60,7 @@ class Walk:
             lambda: docks.show_panel(rng.choice(list(docks.buttons)), beside=rng.random() < 0.3),
             lambda: state.bridge.tasks and state.bridge.stop(rng.choice(list(state.bridge.tasks))),
         ] * 8
-        self._others += [self._edit, self._undo] * 2
+        self._others += [self._edit, self._undo, self._reflow] * 2
         self._others += [state.close_model, lambda: theme.apply(rng.choice(["light", "dark"]), 1.0)]
 
     def _edit(self):
@@ -68,6 +68,12 @@ class Walk:
         self._app.state.choose_fact(FACT)
         if self._app.state.model:
             self._app.window.docks.panels["Edit"].rewrite.click()
+
+    def _reflow(self):
+        rng = self._rng
+        self._app.state.set_prompt(" ".join(rng.choices(["the", "cat", "sat on", "a", "mat"], k=rng.randint(1, 70))))
+        self._app.window.resize(rng.randint(1000, 1600), rng.randint(600, 900))
+        assert not self._app.flickering()
 
     def _undo(self):
         if self._app.state.model:

@@ -23,6 +23,8 @@ class Header(QFrame):
         self.prompt = QPlainTextEdit(placeholderText="Type a prompt. Every panel follows it.", tabChangesFocus=True)
         self.prompt.setObjectName("prompt")
         self.prompt.document().setDocumentMargin(0)
+        # Wrapped text can overhang by a few pixels, and the two bars would then summon each other without end.
+        self.prompt.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.models = choice("The model that every panel looks at. Open others from the Model menu.")
         self.models.setPlaceholderText("No model yet")
         self.tokens, self.next = TokenStrip(lines=1), TokenStrip(lines=1, arrows_choose=False)
