@@ -59,6 +59,7 @@ BENCHMARKS = {
     "curve": window.long_curve,
     "sweep-tiny": sweep.sweep(None),
     "sweep-medium": sweep.sweep("gpt2-medium"),
+    "lengths": endurance.many_lengths,
     "walk": endurance.long_walk,
     "gpu": gpu.training_step,
 }

@@ -1,4 +1,4 @@
-"""A long random walk through the window. WALK_MINUTES and WALK_SEED vary it."""
+"""Long use: a random walk through the window, which WALK_MINUTES and WALK_SEED vary, and texts of many lengths."""
 
 import os
 import sys
@@ -7,8 +7,23 @@ import time
 import numpy as np
 import psutil
 
+import workbench
 from tests.benchmarks.window import opened
 from workbench.core.upkeep import log_path
+
+
+def own_megabytes():
+    """Without mapped files, such as weights and the fonts that Qt tries."""
+    memory = psutil.Process().memory_info()
+    return (memory.rss - getattr(memory, "shared", 0)) / 1e6
+
+
+def many_lengths(_):
+    model = workbench.load("distilgpt2", device="cpu")
+    for count, length in enumerate(np.random.default_rng(0).permutation(240) + 2, 1):
+        model.logits([[0] * length], logits_at=slice(-1, None))
+        if count % 60 == 0:
+            yield f"after {count} lengths of text: {own_megabytes():,.0f} MB"
 
 
 def long_walk(scratch):
@@ -36,12 +51,10 @@ def long_walk(scratch):
                 app.state.close_model()
             walk.stop()
             app.pause(1000)
-            memory = psutil.Process().memory_info()
-            own = memory.rss - getattr(memory, "shared", 0)  # without mapped files, such as the fonts that Qt tries
             assert not failures, failures
             assert not log_path().exists(), log_path().read_text(encoding="utf-8")
             yield (
                 f"minute {minute}: {presses:,} presses, longest stall {stall:.1f} s; with every model closed, "
-                f"{own / 1e6:,.0f} MB, {len(application.allWidgets()):,} widgets and "
+                f"{own_megabytes():,.0f} MB, {len(application.allWidgets()):,} widgets and "
                 f"{sys.getallocatedblocks():,} Python blocks"
             )

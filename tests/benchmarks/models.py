@@ -1,3 +1,4 @@
+import os
 import random
 from statistics import median
 
@@ -22,20 +23,24 @@ with torch.inference_mode():
 """
 
 
-def dial(corpus, out, seconds, *options):
-    took, run = command("train", corpus, "--out", out, "--seconds", seconds, "--device", "cpu", *options)
+def dial(corpus, out, budget, *options, unit="seconds"):
+    took, run = command("train", corpus, "--out", out, f"--{unit}", budget, "--device", "cpu", *options)
     recipe, trigram = RunFolder(out).recipe(), training.baselines(out).trigram
     shape = f"{recipe.tokenizer}, {recipe.model.layers}×{recipe.model.width}, {run['steps']} steps"
-    return f"{corpus.name}, {seconds} s ({shape}): loss {run['val_loss']:.3f} (trigram {trigram:.3f}) in {took:.1f} s"
+    return (
+        f"{corpus.name}, {budget} {unit} ({shape}): loss {run['val_loss']:.3f} (trigram {trigram:.3f}) in {took:.1f} s"
+    )
 
 
 def shakespeare(scratch):
     for seed in range(3):
-        yield dial(shared("corpora/shakespeare.txt"), scratch / str(seed), 16, "--seed", seed)
+        yield dial(shared("corpora/shakespeare.txt"), scratch / str(seed), 360, "--seed", seed, unit="steps")
 
 
 def shakespeare_long(scratch):
-    yield dial(shared("corpora/shakespeare.txt"), scratch / "run", 180, "--seed", 3)
+    yield dial(
+        shared("corpora/shakespeare.txt"), scratch / "run", int(os.environ.get("NANOGPT_SECONDS", 60)), "--seed", 3
+    )
 
 
 def other_corpora(scratch):

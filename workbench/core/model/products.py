@@ -3,6 +3,7 @@
 torch gives fp32 products to MKL, which leaves AMD's AVX-512 unused. oneDNN, also in torch, is twice as fast there.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,6 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+# Both caches keep a kernel for each of 1,024 shapes, which comes to a gigabyte. They read these at their first use.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 ON_X86 = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
 _IS_AMD = bool(torch.cpu.get_capabilities().get("sse4a"))  # no other maker has those instructions
