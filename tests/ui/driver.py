@@ -1,24 +1,14 @@
 """Works the window as a user does. Tests, benchmarks and the screenshot script share it."""
 
 import time
-from collections import Counter
 
-from PySide6.QtCore import QCoreApplication, QEvent, QEventLoop, QObject, Qt, QTimer
+import numpy as np
+from PySide6.QtCore import QCoreApplication, QEventLoop, Qt, QTimer
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QInputDialog, QScrollBar
+from PySide6.QtWidgets import QAbstractScrollArea, QInputDialog
+from shiboken6 import isValid
 
 LEFT = Qt.MouseButton.LeftButton
-
-
-class _Appearances(QObject):
-    def __init__(self):
-        super().__init__()
-        self.counts = Counter()
-
-    def eventFilter(self, bar, event):
-        if event.type() == QEvent.Type.Show:
-            self.counts[bar] += 1
-        return False
 
 
 class Driver:
@@ -32,12 +22,17 @@ class Driver:
 
     def flickering(self):
         """Scroll areas whose bars keep coming and going: a bar changes the room that decides if it is needed."""
-        seen = _Appearances()
-        for bar in self.window.findChildren(QScrollBar):
-            bar.installEventFilter(seen)
+        areas, widths = self.window.findChildren(QAbstractScrollArea), []
         for _ in range(16):
             QCoreApplication.processEvents()
-        return [bar.parent().parent() for bar, count in seen.counts.items() if count > 3]
+            widths.append(
+                [area.maximumViewportSize().width() - area.viewport().width() if isValid(area) else 0 for area in areas]
+            )
+        return [
+            area
+            for area, changes in zip(areas, np.count_nonzero(np.diff(widths, axis=0), axis=0), strict=True)
+            if changes > 5
+        ]
 
     def until(self, condition, seconds=300):
         deadline = time.monotonic() + seconds

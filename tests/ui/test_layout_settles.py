@@ -1,5 +1,11 @@
 import random
 
+from PySide6.QtWidgets import QSplitterHandle
+from shiboken6 import isValid
+
+from workbench.ui.theme import theme
+from workbench.ui.widgets.columns import Columns
+
 
 def test_a_long_prompt_comes_to_rest_at_any_width(app):
     words = random.Random(0).choices(["a", "of", "the", "Lisbon", "afterwards", "if", "fjord"], k=45)
@@ -7,3 +13,15 @@ def test_a_long_prompt_comes_to_rest_at_any_width(app):
     for width in range(1000, 1400, 2):
         app.window.resize(width, 720)
         assert not app.flickering(), width
+
+
+def test_a_restyle_deletes_no_widget_from_under_qt(app):
+    app.window.resize(1280, 720)
+    columns = app.panel("Train").findChild(Columns)
+    wide = columns.count()
+    for scale in (1.5, 1.0):
+        handles = app.window.findChildren(QSplitterHandle)
+        theme.apply("light", scale)
+        assert all(map(isValid, handles))
+        app.settle()
+        assert (columns.count() < wide) == (scale > 1)

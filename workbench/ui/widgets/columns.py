@@ -1,6 +1,6 @@
 """A panel's cards, side by side."""
 
-from PySide6.QtCore import QSize, Qt
+from PySide6.QtCore import QSize, Qt, QTimer
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QSplitter, QWidget
 
@@ -33,7 +33,8 @@ class Columns(QSplitter):
     def resizeEvent(self, event: QResizeEvent) -> None:
         if (narrow := self.width() < theme.px(_NARROW)) != self._narrow:
             self._narrow = narrow
-            self._arrange()
+            # Not at once: it deletes splitter handles, and Qt may be restyling every widget from a list.
+            QTimer.singleShot(0, self, self._arrange)
         super().resizeEvent(event)
 
     def _arrange(self) -> None:
