@@ -45,7 +45,7 @@ class RewritePage(QWidget):
         self.before, self.after = Bars(), Bars()
         for each in (self.plot, self.before, self.after):
             each.setMaximumHeight(theme.px(130 if each is self.plot else 104))
-        self.probes = Table({"Group": 84, "Probe": 0, "Before": 72, "After": 72, "P(new)": 56, "Result": 116})
+        self.probes = Table({"Group": 84, "Probe": 0, "Before": 72, "After": 72, "P(new)": 56, "Result": 130})
         self.memories = Table({"Neuron": 0, "Change to its value": 0})
         self.memories.setToolTip("The memories that the last edit changed most. Click one to open its page.")
         compared = row((self.plot, 4), *((column(hint(t), (b, 1)), 3) for t, b in self._bars.items()))
