@@ -5,6 +5,7 @@ from shiboken6 import isValid
 
 from workbench.ui.theme import theme
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.curves import CurvePlot
 
 
 def test_a_long_prompt_comes_to_rest_at_any_width(app):
@@ -25,3 +26,13 @@ def test_a_restyle_deletes_no_widget_from_under_qt(app):
         assert all(map(isValid, handles))
         app.settle()
         assert (columns.count() < wide) == (scale > 1)
+
+
+def test_a_restyle_leaves_an_axis_in_its_own_units(app):
+    plot = CurvePlot("layer", "probability")
+    plot.setParent(app.window)
+    plot.show_all(y_end=0.2)
+    axis = plot.plotItem.getAxis("left")
+    theme.apply("dark", 1.0)
+    theme.apply("light", 1.0)
+    assert axis.tickStrings([0.1], axis.autoSIPrefixScale * axis.scale, 0.1) == ["0.1"]

@@ -44,6 +44,7 @@ def style_axis(axis: Any, text: str) -> None:
     axis.setPen(theme.color("border"))
     axis.setTextPen(theme.color("muted"))
     axis.setTickFont(theme.font(0.9))
+    axis.setSIPrefixEnableRanges(())  # enableAutoSIPrefix(False) still rescales an axis that has a label
     axis.enableAutoSIPrefix(False)
     size = f"{theme.font(0.95).pointSizeF():.1f}pt"
     axis.setLabel(literal(text), color=theme.color("muted").name(), **{"font-size": size})
