@@ -10,7 +10,7 @@ from workbench.core.inspection.views import Contributions, Lens, Surprise
 from workbench.core.model.interventions import Unit
 from workbench.ui.panels.base import AnswerBox, CopyCommand, ModelPanel
 from workbench.ui.state import State
-from workbench.ui.widgets.basics import card, column, hint, label, percent, row, tabs
+from workbench.ui.widgets.basics import card, column, hint, percent, row, tabs
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.heat_map import HeatMap
@@ -38,13 +38,13 @@ class PredictionPanel(ModelPanel):
         self.parts_map = HeatMap(
             "head, then the feed-forward layer", "layer", "direct contribution", slanted=False, signed=True
         )
-        self.text, self.text_note, self.copy = TokenStrip(lines=2), label("", "muted"), CopyCommand()
+        self.text, self.text_note, self.copy = TokenStrip(lines=2), hint(), CopyCommand()
         self.pictures = tabs(Logit_lens=self.lens_map, Contributions=self.parts_map)
         self.pictures.setCornerWidget(self.copy)
         self.caption, self.total = hint(), hint()
         self.rise = CurvePlot("layer", "probability", legend=False, whole_x=True)
         self.ranks, self.largest = (
-            Table({"Layer": 0, "Rank": 0, "Probability": 0}),
+            Table({"Layer": 44, "Rank": 52, "Probability": 0}),
             Table({"Part": 0, "Contribution": 96}),
         )
         self.details = tabs(
