@@ -10,6 +10,7 @@ def test_tune_then_chat_then_rank_for_a_reward_model(app, fact_run):
     app.click(panel.start)
     app.settle()
     assert "After 4 steps" in panel.status.text()
+    app.until(lambda: "watch tuning" not in app.state.bridge.tasks)  # settling leaves out the last reading of the run
     assert "Step 4" in panel.texts.toPlainText()
     assert len(panel.curves.plot.curves["training"].y) == 4
     assert app.panel("Sample").chat.send.isEnabled()
