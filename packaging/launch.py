@@ -9,6 +9,7 @@ import ctypes.util
 import hashlib
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -19,8 +20,10 @@ ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 PINS = ROOT / "packaging" / "pins.txt"
+CONSTRAINTS = ENVIRONMENT / "constraints.txt"  # the pins, as they hold on this machine
 TORCH = "2.13.0"
-TORCH_FOR_MACOS_13 = "2.11.0"  # the last with a wheel for it
+FOR_MACOS_13 = {"torch": "2.11.0", "PySide6_Essentials": "6.11.3", "shiboken6": "6.11.3"}  # the last with wheels
+OLDEST_FOR_NEW_CUDA = 7.5  # compute capability. Before it (GTX 9xx and 10xx, V100), only the CUDA 12.6 build runs.
 
 # library: (Debian and Ubuntu, Fedora, Arch)
 QT_LIBRARIES = {
@@ -71,8 +74,24 @@ def install_system_libraries() -> None:
         )
 
 
+def pins() -> dict[str, str]:
+    lines = PINS.read_text(encoding="utf-8").splitlines()
+    found = dict(line.split("==") for line in lines if "==" in line) | {"torch": TORCH}
+    old_mac = sys.platform == "darwin" and int(platform.mac_ver()[0].split(".")[0]) < 14
+    return found | FOR_MACOS_13 if old_mac else found
+
+
 def pip_install(*arguments: str | Path, quiet: bool = False) -> bool:
-    return succeeds(PYTHON, "-m", "pip", "install", "--constraint", PINS, *arguments, quiet=quiet)
+    return succeeds(PYTHON, "-m", "pip", "install", "--constraint", CONSTRAINTS, *arguments, quiet=quiet)
+
+
+def torch_backend() -> str:
+    """In uv's terms. Its `auto` goes by the driver alone, which may be far newer than the card."""
+    if not succeeds("nvidia-smi", "-L", quiet=True):
+        return "cpu"
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    capabilities = re.findall(r"^\d+\.\d+", subprocess.run(query, capture_output=True, text=True).stdout, re.MULTILINE)
+    return "cu126" if capabilities and max(map(float, capabilities)) < OLDEST_FOR_NEW_CUDA else "auto"
 
 
 def install_torch() -> bool:
@@ -80,13 +99,11 @@ def install_torch() -> bool:
     if sys.platform == "darwin":
         if platform.machine() != "arm64":
             sys.exit("torch has no build for Intel Macs. On Apple silicon, use an arm64 Python.")
-        old = int(platform.mac_ver()[0].split(".")[0]) < 14
-        return pip_install(f"torch=={TORCH_FOR_MACOS_13 if old else TORCH}")
-    has_gpu = succeeds("nvidia-smi", "-L", quiet=True)
+        return pip_install(f"torch=={pins()['torch']}")
+    has_gpu = (backend := torch_backend()) != "cpu"
     if not has_gpu and pip_install(f"torch=={TORCH}" + ("" if os.name == "nt" else "+cpu"), quiet=True):
         return True
-    through_uv = (PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON, "--constraint", PINS)
-    backend = "auto" if has_gpu else "cpu"  # auto matches the CUDA version to the driver
+    through_uv = (PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON, "--constraint", CONSTRAINTS)
     if pip_install("uv") and succeeds(*through_uv, "--torch-backend", backend, f"torch=={TORCH}"):
         return True
     print(
@@ -106,6 +123,7 @@ def set_up(with_test_tools: bool) -> None:
     print(f"Setting up {ENVIRONMENT}. This takes a few minutes, once.", file=sys.stderr)
     if not succeeds(PYTHON, "-m", "pip", "--version", quiet=True):
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    CONSTRAINTS.write_text("".join(f"{name}=={version}\n" for name, version in pins().items() if name != "torch"))
     # The test tools are large and little of them is ever imported, so they are not compiled ahead.
     ours = ["--no-compile", "--editable", f"{ROOT}[dev]"] if with_test_tools else ["--editable", str(ROOT)]
     if not (install_torch() and pip_install(*ours)):

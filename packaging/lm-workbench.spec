@@ -2,7 +2,7 @@
 from pathlib import Path
 
 import torch
-from PyInstaller.utils.hooks import collect_submodules, copy_metadata
+from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
 
 root = Path(SPECPATH).parent
 # Jobs and panels are imported by name, and plugins from their files, so the analysis cannot see them.
@@ -13,10 +13,11 @@ analysis = Analysis(
     datas=[
         (str(root / "resources"), "workbench/resources"),
         (str(root / "plugins"), "workbench/resources/plugins"),
+        *collect_data_files("chardet"),
         *copy_metadata("lm-workbench"),
     ],
-    hiddenimports=[*own, "gensim.models", "bm25s", *collect_submodules("tiktoken_ext")],
-    excludes=["transformers", "peft", "trl", "datasets", "pandas", "pyarrow", "pytest", "mypy", "tkinter", "triton"],
+    hiddenimports=[*own, "gensim.models", "bm25s", *collect_submodules("chardet"), *collect_submodules("tiktoken_ext")],
+    excludes=["transformers", "peft", "trl", "datasets", "pandas", "pytest", "mypy", "tkinter", "triton"],
 )
 
 

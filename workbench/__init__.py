@@ -2,5 +2,18 @@
 
 from workbench.api import chat, edit, export, inspect, load, load_tokenizer, sample, train, tune
 from workbench.core.errors import WorkbenchError
+from workbench.core.text.prompts import Special
 
-__all__ = ["WorkbenchError", "chat", "edit", "export", "inspect", "load", "load_tokenizer", "sample", "train", "tune"]
+__all__ = [
+    "Special",
+    "WorkbenchError",
+    "chat",
+    "edit",
+    "export",
+    "inspect",
+    "load",
+    "load_tokenizer",
+    "sample",
+    "train",
+    "tune",
+]

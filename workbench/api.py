@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from workbench.core.model.model import Model
     from workbench.core.text.chat import Message
     from workbench.core.text.corpus import Corpus
+    from workbench.core.text.prompts import Prompt
     from workbench.core.text.tokenizer import Tokenizer
 
 OnEvent = Callable[[object], None] | None
@@ -70,7 +71,7 @@ def tune(
     return drain(core.tune(model, source, out, TuneOptions(**options), controls, dtype), on_event)
 
 
-def inspect(model: Model, prompt: str, *, last_only: bool = False) -> dict[str, Tensor]:
+def inspect(model: Model, prompt: Prompt, *, last_only: bool = False) -> dict[str, Tensor]:
     """Ids, attention patterns and feed-forward activations by site name, and logits at all positions or the last."""
     return drain(core.inspect(model, prompt, last_only=last_only))
 
@@ -92,7 +93,7 @@ def edit(
     return result
 
 
-def sample(model: Model, prompt: str | Sequence[int], *, on_event: OnEvent = None, **options: Any) -> Sample:
+def sample(model: Model, prompt: Prompt, *, on_event: OnEvent = None, **options: Any) -> Sample:
     """Continue a text or ids. `options` are the fields of SampleOptions."""
     return drain(core.sample(model, prompt, SampleOptions(**options), details=bool(on_event)), on_event)
 

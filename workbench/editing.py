@@ -4,7 +4,7 @@ from workbench import core
 from workbench.core.editing.request import EditOptions
 from workbench.core.events import blocking
 from workbench.core.model.edits import Update
-from workbench.core.text.facts import read_fact_file
+from workbench.core.text.fact_files import read_fact_file
 
 __all__ = ["EditOptions", "Update", "read_fact_file"]
 

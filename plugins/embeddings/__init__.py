@@ -1,5 +1,6 @@
 """Embeddings: a map of a model's tokens, neighbours and analogies, beside word2vec on the user's corpus."""
 
+from dataclasses import replace
 from typing import Any
 
 from workbench.plugins import Plugin, drain
@@ -17,15 +18,19 @@ def _panel(state: Any) -> Any:
     return EmbeddingsPanel(state)
 
 
-def neighbours(source: str, query: str, word2vec: str = "") -> None:
+def neighbours(source: str, query: str, word2vec: str = "", encoding: str = "") -> None:
     """The tokens nearest to QUERY, a word or a sum such as "king - man + woman".
 
     SOURCE is a MODEL, or with --word2vec skip-gram or cbow, a corpus.
     """
     import workbench
+    from workbench import text
 
     from .spaces import model_space, word2vec_space
 
-    space = drain(word2vec_space(source, word2vec)) if word2vec else model_space(workbench.load(source))
+    if word2vec:
+        space = drain(word2vec_space(replace(text.Corpus.of(source), encoding=encoding or None), word2vec))
+    else:
+        space = model_space(workbench.load(source))
     for place, similarity in space.nearest(query):
         print(f"{similarity:.3f}  {space.labels[place]}")

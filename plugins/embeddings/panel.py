@@ -61,7 +61,7 @@ class EmbeddingsPanel(ModelPanel):
             self._ask()
 
         if model.network is self._network:  # edits leave the embeddings alone
-            self.state.bridge.cancel(self.title)
+            self.cancel_job("picture")
             self.reveal()
         else:
             self.look(work, arrived)

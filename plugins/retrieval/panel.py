@@ -43,7 +43,7 @@ class RetrievalPanel(ModelPanel):
         state.corpus_changed.connect(self._forget)
 
     def _forget(self) -> None:
-        self.state.bridge.cancel("retrieve")
+        self.cancel_job("retrieve")
         self._index = None
 
     def _start(self) -> None:

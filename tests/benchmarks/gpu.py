@@ -10,7 +10,7 @@ import torch
 import workbench
 from tests.benchmarks.timing import timed
 from tests.support import edit_scores, worst_kl
-from workbench.core.text.facts import read_facts
+from workbench.core.text.fact_files import read_facts
 from workbench.core.text.json_tokenizer import byte_tokenizer
 from workbench.core.training.design import Design
 from workbench.core.training.ranks import Ranks

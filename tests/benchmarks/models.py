@@ -9,7 +9,7 @@ from tests.benchmarks.corpus import write_corpus
 from tests.benchmarks.timing import command, python
 from tests.support import edit_scores, shared
 from workbench import training
-from workbench.core.text.facts import read_facts
+from workbench.core.text.fact_files import read_facts
 from workbench.core.training.run_folder import RunFolder
 
 PROMPT = "The Eiffel Tower is located in the city of"

@@ -10,7 +10,7 @@ import workbench
 from workbench import inspection
 from workbench.cli.main import main
 from workbench.core import diagnosis
-from workbench.core.text.facts import read_facts
+from workbench.core.text.fact_files import read_facts
 
 
 @pytest.fixture
@@ -166,8 +166,8 @@ def test_inspection_commands_agree_with_the_api(run, tiny_folder, tiny, corpus):
     assert run("attention", *common, "L1.H2")["pattern"][-1] == pytest.approx(
         seen["blocks.1.attn.pattern"][2, -1].tolist(), abs=1e-5
     )
-    assert run("contributions", *common, "--answer", "x")["logit"] == pytest.approx(
-        seen["logits"][-1, 120].item(), abs=1e-4
+    assert run("contributions", *common, "--answer", '"x"')["logit"] == pytest.approx(
+        (seen["logits"][-1, 120] - seen["logits"][-1, :257].mean()).item(), abs=1e-4
     )
     assert run("memories", *common)["fired"][0]["unit"] == str(inspection.memories(model, "the cat").fired[0].unit)
     assert run("sample", *common, "--seed", 1)["ids"] == workbench.sample(model, "the cat", seed=1).ids

@@ -12,8 +12,8 @@ from pathlib import Path
 import workbench
 from workbench import editing, evaluation, inspection, sampling, training, tuning, workspaces
 from workbench.core.sampling.options import Drawn
+from workbench.core.text.fact_files import write_facts
 from workbench.core.text.fact_world import invent_facts
-from workbench.core.text.facts import write_facts
 
 PROMPT, TEXT = "the cat sat on", "a cat ran on the mat"
 HUB_MODELS = ("openai-community/gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct")

@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QLabel, QMessageBox
 
 import workbench
 from tests.test_plugins import install
-from workbench import WorkbenchError, inspection, workspaces
+from workbench import WorkbenchError, core, inspection, workspaces
 from workbench.core.model.edits import Edit, Update
 from workbench.core.model.notes import read_notes
 from workbench.core.storage import cache_dir, data_dir
@@ -80,7 +80,9 @@ def test_a_workspace_opens_on_another_machine(app, tiny_folder, tmp_path, monkey
     app.settle()
     torch.testing.assert_close(app.state.model.logits([[1, 2, 3]]), expected)
     assert (app.window.view(), read_notes(app.state.model)) == (view, {"L0.N1": "look here"})
-    assert list((cache_dir() / "models" / app.state.model.fingerprint()).glob("triggers-*"))
+    assert list(core.measured_folder(app.state.model).glob("triggers-*"))
+    assert not (cache_dir() / "models").exists()
+    inspection.index_triggers(workbench.load(tmp_path / "gone"), tokens=200)
 
     app.window.menus.settings.trigger()
     settings = app.window.findChild(Settings)

@@ -9,9 +9,9 @@ def test_tune_then_chat_then_rank_for_a_reward_model(app, fact_run):
     app.type(panel.form.boxes["steps"], "4")
     app.click(panel.start)
     app.settle()
-    assert "After 4 steps" in panel.status.text()
+    assert "Kept step 4 of 4" in panel.status.text()
     app.until(lambda: "watch tuning" not in app.state.bridge.tasks)  # settling leaves out the last reading of the run
-    assert "Step 4" in panel.texts.toPlainText()
+    assert "Step 4 (kept)" in panel.texts.toPlainText()
     assert len(panel.curves.plot.curves["training"].y) == 4
     assert app.panel("Sample").chat.send.isEnabled()
 

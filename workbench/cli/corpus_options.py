@@ -11,11 +11,23 @@ import typer
 
 from workbench.cli.options import named_values
 from workbench.core.text.corpus import Cleaning, Corpus, CorpusSource
+from workbench.core.text.records import parsed_roles
 
-Sources = Annotated[list[str], typer.Argument(metavar="CORPUS...", help="Files or folders; PATH=2 gives one a weight.")]
-Encoding = Annotated[str | None, typer.Option(help="Of the text, if not UTF-8, UTF-16 or cp1252.")]
-Column = Annotated[str | None, typer.Option(help="The text column of JSON, JSON Lines, CSV and TSV files.")]
+Sources = Annotated[
+    list[str], typer.Argument(metavar="CORPUS...", help="Files, folders or hf:NAME:SPLIT; PATH=2 gives one a weight.")
+]
+Encoding = Annotated[str | None, typer.Option(help="Of the file, such as cp1251; by default it is detected.")]
+Column = Annotated[str | None, typer.Option(help="The text column of a record file.")]
+Layout = Annotated[str | None, typer.Option(help="Of the records; by default it is recognised. See `layouts`.")]
+Roles = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ROLE=COLUMN", help="Such as prompt=frage or choices=a,b,c; may be repeated."),
+]
 _LIMITS = "Clean with these min_characters, max_characters, max_repetition."
+
+
+def record_options(encoding: str | None, layout: str | None, roles: list[str] | None) -> dict[str, Any]:
+    return {"encoding": encoding, "layout": layout, "columns": parsed_roles(roles or ())}
 
 
 def _source(word: str) -> CorpusSource:

@@ -1,6 +1,7 @@
 """Commands that find a fact in a model, and rewrite it."""
 
 from dataclasses import asdict
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,14 +9,30 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench import core
-from workbench.cli.options import Device, Dtype, Json, Limit, ModelName, Patch, Runner, from_setting, running
+from workbench.cli.corpus_options import CorpusOptions, Encoding, Layout, Roles, record_options
+from workbench.cli.options import (
+    Device,
+    Dtype,
+    Json,
+    Limit,
+    ModelName,
+    Patch,
+    Runner,
+    SpecialTokens,
+    from_setting,
+    reading,
+    running,
+)
 from workbench.cli.output import note, report, table
 from workbench.core.editing.request import RIVAL_COLUMNS, Edited, EditOptions, Report
 from workbench.core.editing.scores import Scores, score_table
 from workbench.core.errors import WorkbenchError
 from workbench.core.settings import described, parsed
 from workbench.core.storage import require_unused
-from workbench.core.text.facts import find_subject, read_fact_file
+from workbench.core.text.fact_files import preview_facts, read_fact_file
+from workbench.core.text.facts import Fact, find_subject
+from workbench.core.text.prompts import as_prompt
+from workbench.core.text.records import Items
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
@@ -24,7 +41,7 @@ app = typer.Typer()
 
 OptionalPrompt = Annotated[str | None, typer.Argument(metavar="[PROMPT]")]
 Subject = Annotated[str, typer.Option(help="The words in the prompt that the fact is about.")]
-Facts = Annotated[Path | None, typer.Option(help="A fact file, in place of PROMPT.")]
+Facts = Annotated[Path | None, typer.Option(help="A fact file or hf:NAME:SPLIT, in place of PROMPT.")]
 
 
 def _listed(name: str) -> Any:
@@ -44,8 +61,12 @@ def trace(
     prompt: OptionalPrompt = None,
     subject: Subject = "",
     answer: Annotated[str, typer.Option(help="The true answer; by default the model's own.")] = "",
+    special: SpecialTokens = False,
     facts: Facts = None,
     limit: Limit = None,
+    encoding: Encoding = None,
+    layout: Layout = None,
+    role: Roles = None,
     seed: Annotated[int, typer.Option(help="Fixes the noise.", min=0, max=2**31 - 1)] = 0,
     patch: Patch = None,
     device: Device = "auto",
@@ -54,14 +75,15 @@ def trace(
 ) -> None:
     """Find where a fact is recalled, by causal tracing."""
     _one_source(prompt, subject, facts)
-    found = facts and read_fact_file(facts, limit, need="answer")
+    how = record_options(encoding, layout, role)
+    found = facts and reading(partial(read_fact_file, facts, limit, "answer", **how), facts)
     with running(model, device, dtype, patch=patch) as (opened, run):
         if found:
             mean = run(core.trace_facts(opened, found, seed))
             labels, maps, values = list(mean.roles), mean.effects, {**vars(mean), **mean.effects}
             title = f"The mean rise in probability, over the {mean.known} of {mean.asked} facts that the model knows"
         else:
-            one = run(core.trace(opened, prompt or "", subject, answer, seed))
+            one = run(core.trace(opened, as_prompt(prompt or "", special), subject, answer, seed))
             labels, maps, values = one.labels, one.maps, {**vars(one), **one.maps, "doubt": one.doubt}
             title = f"P({one.answer}) is {one.clean:.1%}, and {one.blurred:.1%} with the subject blurred"
             if one.doubt:
@@ -91,6 +113,10 @@ def edit(
     compare: Annotated[bool, typer.Option("--compare", help="Try every method on the fact, and keep none.")] = False,
     facts: Facts = None,
     limit: Limit = None,
+    encoding: Encoding = None,
+    layout: Layout = None,
+    role: Roles = None,
+    plan: Annotated[bool, typer.Option("--plan", help="Show how the fact file is read; do not edit.")] = False,
     each: Annotated[bool, typer.Option("--each", help="Score each fact of the file alone, and keep none.")] = False,
     log: Annotated[Path | None, typer.Option(help="With --each: JSON Lines to append to, and to resume from.")] = None,
     method: str = _listed("method"),
@@ -107,9 +133,15 @@ def edit(
 ) -> None:
     """Rewrite one fact or a file of them, and save or score the result."""
     _one_source(prompt, subject, facts)
+    how = record_options(encoding, layout, role)
+    found = reading(partial(read_fact_file, facts, limit, **how), facts) if facts else None
+    if plan:
+        _show_plan(found, as_json)
+        return
+    text_for_keys = CorpusOptions(encoding=encoding).corpus([corpus]) if corpus and encoding else corpus
     lists = {"method": method, "preset": preset, "layer": layer, "seed": seed}
     variants = [
-        EditOptions(**parsed(EditOptions, dict(zip(lists, texts, strict=True))), steps=steps, corpus=corpus)
+        EditOptions(**parsed(EditOptions, dict(zip(lists, texts, strict=True))), steps=steps, corpus=text_for_keys)
         for texts in product(*(text.split(",") for text in lists.values()))
     ]
     if (each or log or len(variants) > 1) and not (each and facts):
@@ -122,7 +154,6 @@ def edit(
         require_unused(out)
     if save_patch and save_patch.exists():
         raise WorkbenchError(f"{save_patch} already exists. Choose another name.")
-    found = facts and read_fact_file(facts, limit)
     with running(model, device, dtype, patch=patch) as (opened, run):
         if out:
             core.require_hub_design(opened)  # before the work, not after it
@@ -148,6 +179,13 @@ def edit(
     was, now = result.perplexity_before, result.perplexity_after
     text += f"\nPerplexity on other text: {was:.2f} before, {now:.2f} after. Saved in {path}"
     report(as_json, text, **values, perplexity_before=was, perplexity_after=now, path=str(path))
+
+
+def _show_plan(found: Items[Fact] | None, as_json: bool) -> None:
+    if not (found and found.layout):
+        raise WorkbenchError("--plan shows how a file is read, so it needs --facts FILE.")
+    values = {"layout": found.layout.name, "unused": sorted(found.unused), "problems": found.problems}
+    report(as_json, preview_facts(found), **values, facts=len(found.items), first=found.items[0])
 
 
 def _save(run: Runner, model: "Model", out: Path | None, patch: Path | None) -> Path | None:

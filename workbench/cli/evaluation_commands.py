@@ -6,13 +6,14 @@ from typing import Annotated, Any
 import typer
 
 from workbench import core
-from workbench.cli.corpus_options import Column, CorpusOptions, Encoding
-from workbench.cli.options import Device, Dtype, Json, Limit, ModelName, Patch, from_setting, running
+from workbench.cli.corpus_options import Column, CorpusOptions, Encoding, Layout, Roles, record_options
+from workbench.cli.options import Device, Dtype, Json, Limit, ModelName, Patch, from_setting, reading, running
 from workbench.cli.output import note, report, table
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.options import TextOptions
 from workbench.core.evaluation.results import CurvePoint, TaskResult, TextResult, flipped
-from workbench.core.evaluation.tasks import LAST_WORD, TaskOptions, is_task, read_task
+from workbench.core.evaluation.task_examples import LAST_WORD
+from workbench.core.evaluation.tasks import TaskOptions, is_task, read_task
 from workbench.core.storage import atomic_file
 from workbench.core.text.files import read_bytes, read_text
 
@@ -27,7 +28,7 @@ def _task_values(result: TaskResult) -> dict[str, Any]:
     values |= {"interval": rate.interval, "accuracy_normalized": by_length.value}
     values |= {"exact_match": result.rate("is_greedy").value, "log_probability": result.log_probability}
     values |= {"perplexity": result.perplexity} if result.kind == LAST_WORD else {}
-    return values | {"too_long": len(result.too_long), "problems": result.problems}
+    return values | {"too_long": len(result.too_long), "problems": result.problems, "notes": result.notes}
 
 
 def _text_values(result: TextResult) -> dict[str, Any]:
@@ -45,14 +46,19 @@ def _curve(as_json: bool, name: str, points: list[CurvePoint]) -> None:
 @app.command("eval")
 def evaluate(
     model: ModelName,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A task file, facts, or any corpus.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A task file, hf:NAME:SPLIT, facts, or any corpus.")],
     shots: int = from_setting(TaskOptions, "shots"),
     limit: Limit = None,
     seed: int = from_setting(TaskOptions, "seed"),
     kind: str | None = from_setting(TaskOptions, "kind"),
     template: Annotated[str | None, typer.Option(help="Such as 'Q: {prompt}\\nA:'.")] = None,
     labels: Annotated[str, typer.Option(metavar="WORD,...", help="One for each class, in sorted order.")] = "",
-    role: Annotated[list[str] | None, typer.Option(metavar="ROLE=COLUMN", help="prompt, choices or answer.")] = None,
+    layout: Layout = None,
+    role: Roles = None,
+    key: str | None = from_setting(TaskOptions, "key"),
+    plan: Annotated[
+        bool, typer.Option("--plan", help="Show the layout and the first prompt; do not evaluate.")
+    ] = False,
     train: Annotated[str | None, typer.Option(help="A file for the shots and the baselines.")] = None,
     curve: Annotated[
         bool, typer.Option("--curve", help="Accuracy against shots, with true and random labels.")
@@ -73,7 +79,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure accuracy on a task, or perplexity on a text."""
-    as_task = any((shots, kind, template, labels, role, train, curve, checkpoints, baselines))
+    as_task = any((shots, kind, template, labels, layout, role, key, plan, train, curve, checkpoints, baselines))
     if as_task and (as_text := as_text or any((tokens, window, stride, column))):
         raise WorkbenchError("Some of these options are for a text, and some for a task.")
     options = TaskOptions(
@@ -83,10 +89,23 @@ def evaluate(
         kind=kind,
         template=template and template.replace("\\n", "\n"),
         labels=tuple(filter(None, map(str.strip, labels.split(",")))),
-        columns=dict(each.partition("=")[::2] for each in role or ()),
+        key=key,
         train=train,
+        **record_options(encoding, layout, role),
     )
-    task = read_task(file, options) if as_task or (not (as_text or column or tokens) and is_task(file)) else None
+    as_task = as_task or (not (as_text or column or tokens) and reading(lambda: is_task(file, encoding), file))
+    task = reading(lambda: read_task(file, options), file, train) if as_task else None
+    if task and plan:
+        found = task.examples
+        values: dict[str, Any] = {
+            "layout": found.layout and found.layout.name,
+            "kind": task.kind,
+            "unused": sorted(found.unused),
+        }
+        values |= {"prompt": task.prompts(options)[0], "choices": found.items[0].choices, "problems": found.problems}
+        return report(as_json, task.preview(options), **values, examples=len(found.items))
+    if task and task.examples.notes:
+        note(task.examples.about)
     with running(model, device, dtype, patch=patch) as (opened, run):
         models = [opened, *(run(core.open_model(name, device, dtype)) for name in against or ())]
         if task is None:

@@ -7,10 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from workbench import core
-from workbench.cli.options import Device, Dtype, Intervene, Json, ModelName, Prompt, running
+from workbench.cli.corpus_options import CorpusOptions, Encoding
+from workbench.cli.options import Device, Dtype, Intervene, Json, ModelName, Patch, Prompt, SpecialTokens, running
 from workbench.cli.output import report, table
 from workbench.core.model.interventions import Unit
 from workbench.core.settings import DEFAULT_INDEX_TOKENS
+from workbench.core.text.prompts import as_prompt
 
 app = typer.Typer()
 
@@ -32,15 +34,18 @@ def attention(
     head: Annotated[str, typer.Argument(help="Such as L4.H11.")],
     token: Token = -1,
     weighted: Annotated[bool, typer.Option(help="Weight by the norm of what each value writes.")] = False,
+    special: SpecialTokens = False,
     intervene: Intervene = None,
+    patch: Patch = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Show where one head looks, and the query-key products behind it."""
-    with running(model, device, dtype, intervene, prompt) as (opened, run):
-        view = run(core.attention(opened, prompt, Unit.parse(head, "head"), weighted))
-        query = run(core.read(opened, prompt)).place(token)
+    asked = as_prompt(prompt, special)
+    with running(model, device, dtype, intervene, asked, patch) as (opened, run):
+        view = run(core.attention(opened, asked, Unit.parse(head, "head"), weighted))
+        query = run(core.read(opened, asked)).place(token)
     rows = [
         (key, view.labels[key], float(view.product(query, key).sum()), float(view.pattern[query, key]))
         for key in range(query + 1)
@@ -52,6 +57,7 @@ def attention(
 def heads(
     model: ModelName,
     limit: Annotated[int, typer.Option(min=1, help="Print this many of each kind.")] = 8,
+    patch: Patch = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
@@ -59,7 +65,7 @@ def heads(
     """Rank heads as induction, previous-token, duplicate-token and first-token heads."""
     from workbench.core.inspection.views import ranked_heads
 
-    with running(model, device, dtype) as (opened, run):
+    with running(model, device, dtype, patch=patch) as (opened, run):
         scores = run(core.head_scores(opened))
     columns = [[f"{unit} {score:.2f}" for unit, score in ranked_heads(each)[:limit]] for each in scores.values()]
     report(as_json, table(list(scores), list(zip(*columns, strict=True))), **scores)
@@ -72,23 +78,31 @@ def memories(
     token: Token = -1,
     layer: Annotated[int | None, typer.Option(help="Only this layer.")] = None,
     answer: Answer = "",
+    special: SpecialTokens = False,
     intervene: Intervene = None,
+    patch: Patch = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """List the neurons that fire on a token, by size or by their effect on an answer."""
-    with running(model, device, dtype, intervene, prompt) as (opened, run):
-        view = run(core.memories(opened, prompt, token, layer, answer))
+    asked = as_prompt(prompt, special)
+    with running(model, device, dtype, intervene, asked, patch) as (opened, run):
+        view = run(core.memories(opened, asked, token, layer, answer))
     report(as_json, _neuron_table(view.fired, f"Effect on {view.answer}" if view.answer else "× norm"), **vars(view))
 
 
 @app.command()
 def promoters(
-    model: ModelName, word: str, device: Device = "auto", dtype: Dtype = "auto", as_json: Json = False
+    model: ModelName,
+    word: str,
+    patch: Patch = None,
+    device: Device = "auto",
+    dtype: Dtype = "auto",
+    as_json: Json = False,
 ) -> None:
     """List the neurons whose values promote a word."""
-    with running(model, device, dtype) as (opened, run):
+    with running(model, device, dtype, patch=patch) as (opened, run):
         token, neurons = run(core.promoters(opened, "", word))
     report(as_json, _neuron_table(neurons, f"Cosine with {token}"), token=token, neurons=neurons)
 
@@ -98,21 +112,28 @@ def neuron(
     model: ModelName,
     name: Annotated[str, typer.Argument(metavar="NEURON", help="Such as L4.N200.")],
     prompt: Annotated[str, typer.Option(help="Also give its coefficients over this text.")] = "",
+    special: SpecialTokens = False,
     note: Annotated[str | None, typer.Option(help="Keep this note on it.")] = None,
     corpus: IndexCorpus = None,
+    encoding: Encoding = None,
     tokens: IndexTokens = DEFAULT_INDEX_TOKENS,
+    patch: Patch = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Show what triggers a neuron and what it promotes."""
     unit = Unit.parse(name, "neuron")
-    with running(model, device, dtype) as (opened, run):
+    with running(model, device, dtype, patch=patch) as (opened, run):
         unit.check(opened.network.config)
         if note is not None:
             core.save_note(opened, unit, note)
-        run(core.index_triggers(opened, corpus, tokens))
-        page = run(core.neuron_page(opened, prompt, unit))
+        run(
+            core.index_triggers(
+                opened, CorpusOptions(encoding=encoding).corpus([str(corpus)]) if corpus else None, tokens
+            )
+        )
+        page = run(core.neuron_page(opened, as_prompt(prompt, special), unit))
     rows = [(each.coefficient, f"{each.before}[{each.token}]{each.after}") for each in page.triggers]
     lines = [table(("Coefficient", "Trigger"), rows), *filter(None, [page.note])]
     lines += [
@@ -126,14 +147,20 @@ def neuron(
 def findings(
     model: ModelName,
     corpus: IndexCorpus = None,
+    encoding: Encoding = None,
     tokens: IndexTokens = DEFAULT_INDEX_TOKENS,
+    patch: Patch = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Measure, by layer, how feed-forward layers behave as key-value memories."""
-    with running(model, device, dtype) as (opened, run):
-        run(core.index_triggers(opened, corpus, tokens))
+    with running(model, device, dtype, patch=patch) as (opened, run):
+        run(
+            core.index_triggers(
+                opened, CorpusOptions(encoding=encoding).corpus([str(corpus)]) if corpus else None, tokens
+            )
+        )
         found = run(core.findings(opened))
     rows = [(layer, *map(float, shares)) for layer, shares in enumerate(zip(*vars(found).values(), strict=True))]
     report(as_json, table(("Layer", "Active", "Same last token", "Value agrees"), rows), **vars(found))
@@ -145,15 +172,18 @@ def lens(
     prompt: Prompt,
     token: Token = -1,
     answer: Answer = "",
+    special: SpecialTokens = False,
     intervene: Intervene = None,
+    patch: Patch = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Show what each layer would predict, and each token's loss."""
-    with running(model, device, dtype, intervene, prompt) as (opened, run):
-        view = run(core.lens(opened, prompt, token, answer))
-        losses = run(core.token_surprise(opened, prompt)).losses
+    asked = as_prompt(prompt, special)
+    with running(model, device, dtype, intervene, asked, patch) as (opened, run):
+        view = run(core.lens(opened, asked, token, answer))
+        losses = run(core.token_surprise(opened, asked)).losses
     cells = zip(view.top, view.answer_probability.tolist(), view.answer_rank, strict=True)
     rows = [(layer, *top, probability, rank) for layer, (top, probability, rank) in enumerate(cells)]
     text = table(("Layer", *view.labels, f"P({view.answer})", "Rank"), [*rows, ("Loss", *losses.tolist(), "", "")])
@@ -167,12 +197,15 @@ def contributions(
     token: Token = -1,
     answer: Answer = "",
     rival: Answer = "",
+    special: SpecialTokens = False,
     intervene: Intervene = None,
+    patch: Patch = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
-    """Split a logit, or a difference of two, among heads, layers and neurons."""
-    with running(model, device, dtype, intervene, prompt) as (opened, run):
-        view = run(core.contributions(opened, prompt, token, answer, rival))
+    """Split the lead of a logit, over a rival's or the mean, among heads, layers and neurons."""
+    asked = as_prompt(prompt, special)
+    with running(model, device, dtype, intervene, asked, patch) as (opened, run):
+        view = run(core.contributions(opened, asked, token, answer, rival))
     report(as_json, table(("Part", view.title), [("Total", view.logit), *view.largest]), **vars(view))

@@ -17,6 +17,7 @@ from workbench.cli.options import (
     NewFolder,
     Patch,
     Prompt,
+    SpecialTokens,
     from_setting,
     running,
 )
@@ -25,6 +26,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.sampling.options import SampleOptions
 from workbench.core.settings import described
 from workbench.core.storage import require_unused
+from workbench.core.text.prompts import as_prompt
 
 app = typer.Typer()
 
@@ -41,7 +43,9 @@ def inspect(
     prompt: Prompt,
     out: Annotated[Path, typer.Option(help="The safetensors file to write.")],
     overwrite: Annotated[bool, typer.Option(help="Replace --out if it exists.")] = False,
+    special: SpecialTokens = False,
     intervene: Intervene = None,
+    patch: Patch = None,
     device: Device = "auto",
     dtype: Dtype = "auto",
     as_json: Json = False,
@@ -49,8 +53,9 @@ def inspect(
     """Save a prompt's ids, logits, attention patterns and feed-forward activations."""
     if out.exists() and not overwrite:
         raise WorkbenchError(f"{out} already exists. Choose another name, or add --overwrite.")
-    with running(model, device, dtype, intervene, prompt) as (opened, run):
-        tensors = run(core.inspect(opened, prompt, out))
+    asked = as_prompt(prompt, special)
+    with running(model, device, dtype, intervene, asked, patch) as (opened, run):
+        tensors = run(core.inspect(opened, asked, out))
     report(
         as_json,
         f"Wrote {len(tensors)} tensors to {out}",
@@ -80,6 +85,7 @@ def sample(
     chat: Annotated[bool, typer.Option("--chat", help="Send PROMPT as a user's message.")] = False,
     system: Annotated[str | None, typer.Option(help="A system message; implies --chat.")] = None,
     against: Annotated[str | None, typer.Option(metavar="MODEL", help="Compare with this model's sample.")] = None,
+    special: SpecialTokens = False,
     intervene: Intervene = None,
     patch: Patch = None,
     device: Device = "auto",
@@ -93,16 +99,17 @@ def sample(
         {"role": "user", "content": prompt}
     ]
     chat = chat or system is not None
-    if chat and against:
-        raise WorkbenchError("--against compares continuations of a plain prompt, so it cannot go with --chat.")
-    with running(model, device, dtype, intervene, prompt, patch) as (opened, run):
+    if chat and (against or special):
+        raise WorkbenchError("--against and --special are for a plain prompt, so they cannot go with --chat.")
+    asked = as_prompt(prompt, special)
+    with running(model, device, dtype, intervene, asked, patch) as (opened, run):
         if against:
-            both = run(core.compare_samples(opened, run(core.open_model(against, device, dtype)), prompt, options))
+            both = run(core.compare_samples(opened, run(core.open_model(against, device, dtype)), asked, options))
             report(
                 as_json, "\n\n".join(prompt + each.sample.text for each in both), **vars(both[0].sample), compared=both
             )
             return
-        sent = core.chat_ids(opened.tokenizer, messages) if chat else opened.encode(prompt)
+        sent = core.chat_ids(opened.tokenizer, messages) if chat else opened.encode(asked)
         result = run(core.sample(opened, sent, options, details=False))
     if result.window_slid:
         note(f"The text outgrew the context of {opened.network.config.context} tokens, so the window slid.")

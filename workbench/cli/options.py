@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench import core
-from workbench.cli.output import watching
+from workbench.cli.output import note, watching
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, T, drain
 from workbench.core.settings import described, parsed
+from workbench.core.text.hub_data import once_fetched
+from workbench.core.text.prompts import Special
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
@@ -21,6 +23,9 @@ TokenizerName = Annotated[
     str, typer.Argument(metavar="TOKENIZER", help="An encoding's name, char, bytes, a file or a MODEL.")
 ]
 Prompt = Annotated[str, typer.Argument(metavar="PROMPT")]
+SpecialTokens = Annotated[
+    bool, typer.Option("--special", help="Read <|endoftext|> and the like in the text as special tokens.")
+]
 NewFolder = Annotated[Path, typer.Option(help="A new or empty folder.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dtype = Annotated[str, typer.Option(help="auto, fp32, bf16 or fp16.")]
@@ -43,15 +48,29 @@ class Runner:
         return drain(job, self._on_event)
 
 
+def reading(read: Callable[[], T], *sources: str | Path | None) -> T:
+    """Read record files, once those on the hub have come."""
+    with watching() as on_event:
+        return drain(once_fetched(read, *sources), on_event)
+
+
 @contextmanager
 def running(
-    name: str, device: str, dtype: str, changes: list[str] | None = None, prompt: str = "", patch: Path | None = None
+    name: str,
+    device: str,
+    dtype: str,
+    changes: list[str] | None = None,
+    prompt: str | Special = "",
+    patch: Path | None = None,
 ) -> Iterator[tuple["Model", Runner]]:
     """The model that the options describe, and a way to run jobs on it."""
     with watching() as on_event:
         run = Runner(on_event)
         model = run(core.open_model(name, device, dtype))
-        model = core.apply_patch(model, patch) if patch else model
+        if patch:
+            opened, model = model.network, core.apply_patch(model, patch)
+            if model.network is not opened:
+                note(f"The patch was made earlier in the run, so this is {model.name}.")
         for change in changes or ():
             model = run(core.intervene(model, change, prompt))
         yield model, run

@@ -62,14 +62,15 @@ class _Bar:
 
 @contextmanager
 def watching(quiet: bool = False) -> Iterator[Callable[[object], None]]:
-    """An event handler that shows progress. Ctrl+C takes effect at the next event, where a job can save."""
+    """An event handler that shows progress. Ctrl+C and kill take effect at the next event, where a job can save."""
     began, interrupted = time.monotonic(), False
     bar: _Bar | None = None
+    previous: dict[int, Any] = {}
 
-    def interrupt(*_: object) -> None:
+    def interrupt(number: int, _: object) -> None:
         nonlocal interrupted
         interrupted = True
-        signal.signal(signal.SIGINT, previous)  # a second Ctrl+C stops at once
+        signal.signal(number, previous[number])  # a second one stops at once
 
     def on_event(event: object) -> None:
         nonlocal bar
@@ -94,6 +95,7 @@ def watching(quiet: bool = False) -> Iterator[Callable[[object], None]]:
             bar.show(event)
 
     with ExitStack() as stack:
-        previous = signal.signal(signal.SIGINT, interrupt)
-        stack.callback(signal.signal, signal.SIGINT, previous)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            previous[number] = signal.signal(number, interrupt)
+            stack.callback(signal.signal, number, previous[number])
         yield on_event

@@ -8,10 +8,10 @@ import typer
 
 from workbench import core
 from workbench.cli.corpus_options import Column, CorpusOptions, Encoding, Sources, with_corpus_options
-from workbench.cli.options import Json, NewFolder, TokenizerName
-from workbench.cli.output import report, table, watching
+from workbench.cli.options import Json, NewFolder, SpecialTokens, TokenizerName
+from workbench.cli.output import note, report, table, watching
 from workbench.core.events import drain
-from workbench.core.text.corpus import Corpus, survey
+from workbench.core.text.corpus import survey
 
 app = typer.Typer()
 
@@ -20,7 +20,7 @@ app = typer.Typer()
 def tokenize(
     tokenizer: TokenizerName,
     file: Path,
-    special: Annotated[bool, typer.Option(help="Read <|endoftext|> and the like as special tokens.")] = False,
+    special: SpecialTokens = False,
     raw: Annotated[
         bool, typer.Option(help="Take the file's characters as they are: markup, records, line endings.")
     ] = False,
@@ -33,7 +33,10 @@ def tokenize(
     from workbench.core.text.readers import read_whole
     from workbench.core.text.token_store import encode_long
 
-    text = read_text(file, encoding, newline="") if raw else read_whole(file, encoding, column)
+    remarks: list[str] = []
+    text = read_text(file, encoding, newline="") if raw else read_whole(file, encoding, column, remarks=remarks)
+    for remark in remarks:
+        note(remark)
     with watching() as on_event:
         ids = encode_long(drain(core.open_tokenizer(tokenizer, [text]), on_event), text, special).tolist()
     report(as_json, "" if as_json else " ".join(map(str, ids)), ids=ids)
@@ -64,6 +67,7 @@ def vocabulary(
     search: Annotated[str, typer.Option(help="Text that a token must hold, or an id.")] = "",
     sort: Annotated[str, typer.Option(help="rank, length or frequency.")] = "rank",
     corpus: Annotated[Path | None, typer.Option(help="Count each token in this file or folder.")] = None,
+    encoding: Encoding = None,
     limit: Annotated[int, typer.Option(min=0, help="Print this many rows.")] = 50,
     as_json: Json = False,
 ) -> None:
@@ -72,7 +76,9 @@ def vocabulary(
 
     with watching() as on_event:
         opened = drain(core.open_tokenizer(tokenizer), on_event)
-        split = drain(core.encode_corpus(Corpus.of(corpus), opened), on_event) if corpus else None
+        split = corpus and drain(
+            core.encode_corpus(CorpusOptions(encoding=encoding).corpus([str(corpus)]), opened), on_event
+        )
     listing = browse(opened, search, sort, split.counts(opened.vocab_size) if split else None)
     rows = [listing[row] for row in range(min(limit, len(listing)))]
     tokens = [dict(zip(map(str.lower, COLUMNS), row, strict=True)) for row in rows]
@@ -121,8 +127,11 @@ def corpus(
                 "path": str(split.folder),
             }
             text += f"\n{len(split.train):,} training and {len(split.validation):,} validation tokens in {split.folder}"
-    rows = [(str(file.path), file.size, file.encoding or "", file.kept, file.skipped or "") for file in surveyed.files]
-    names = "path", "bytes", "encoding", "documents", "skipped"
+    rows = [
+        (str(file.path), file.size, file.encoding or "", file.kept, file.skipped or "", " ".join(file.remarks))
+        for file in surveyed.files
+    ]
+    names = "path", "bytes", "encoding", "documents", "skipped", "notes"
     report(
         as_json,
         f"{table([name.title() for name in names], rows)}\n{text}",
@@ -131,6 +140,18 @@ def corpus(
         characters=surveyed.characters,
         **encoded,
     )
+
+
+@app.command("layouts")
+def list_layouts(as_json: Json = False) -> None:
+    """List the layouts of record files, with the fields that each needs."""
+    from workbench.core.text.layouts import layouts
+
+    def usual(names: str) -> str:
+        return "|".join(names.split("|")[:2]) + "|…" * (names.count("|") > 1)
+
+    rows = [(each.name, each.kind, ", ".join(map(usual, each.fields.values()))) for each in layouts()]
+    report(as_json, table(("Layout", "Kind", "Fields"), rows), layouts=layouts())
 
 
 @app.command("train-tokenizer")

@@ -40,6 +40,7 @@ def train(
     resume: Annotated[bool, typer.Option(help="Go on from the last checkpoint in --out.")] = False,
     recipe: Annotated[Path | None, typer.Option(help="Repeat the run that this recipe.toml describes.")] = None,
     base: Annotated[str | None, typer.Option("--from", help="Go on from this MODEL's weights.")] = None,
+    patch: Annotated[Path | None, typer.Option(help="With --from: edits to apply to that model first.")] = None,
     branch: Annotated[str | None, typer.Option(metavar="RUN@STEP", help="Go on from another run's checkpoint.")] = None,
     plan: Annotated[bool, typer.Option(help="Print the plan, and do not train.")] = False,
     design_pairs: DesignPairs = None,
@@ -67,12 +68,15 @@ def train(
     )
     if sum(map(bool, (resume, recipe, base, branch))) > 1 or (plan and (resume or recipe or branch or not sources)):
         raise WorkbenchError("Give one of --resume, --recipe, --from and --branch; --plan needs a new run's corpus.")
+    if patch and not base:
+        raise WorkbenchError("--patch needs the model that --from names.")
     if any("=>" not in each for each in pin or ()):
         raise WorkbenchError("Write a pin as PROMPT=>ANSWER.")
     corpus = FACT_WORLD if sources == [FACT_WORLD] else corpus_options.corpus(sources) if sources else None
     pins = tuple((each.rpartition("=>")[0].strip(), each.rpartition("=>")[2].strip()) for each in pin or ())
     with watching(quiet=not leads) as on_event:
         start = api.load(base, device=device, on_event=on_event) if base else None
+        start = core.apply_patch(start, patch) if start and patch else start
         if plan and corpus:
             planned = drain(core.plan_run(corpus, options, start, device, dtype), on_event)
             report(
@@ -100,13 +104,12 @@ def train(
             dtype=dtype,
         )
         run = drain(job, on_event)
-    recall = "" if run.recall is None else f", {run.recall:.1%} of facts recalled"
-    text = f"{run.steps:,} steps, validation loss {run.val_loss:.4f}{recall}. Saved in {run.folder}"
     if leads:
         report(
             as_json,
-            text,
+            f"{run.summary} Saved in {run.folder}",
             steps=run.steps,
+            kept_step=run.kept_step,
             val_loss=run.val_loss,
             context=run.context,
             recall=run.recall,
@@ -126,6 +129,7 @@ def runs(folders: Annotated[list[Path], typer.Argument(metavar="RUN...")], as_js
             "done": history.steps_done,
             "best_val_loss": best and best.val_loss,
             "best_step": best and best.step,
+            "kept_step": history.kept_step,
         }
         standing |= asdict(core.run_baselines(history.folder))
         standings.append({**standing, "checkpoints": history.checkpoints, "overfitting": bool(history.overfitting)})

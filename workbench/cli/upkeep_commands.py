@@ -1,25 +1,39 @@
 """Commands about the installation itself."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from workbench import core
 from workbench.cli.options import Device, Dtype, Json, ModelName, Patch, running
-from workbench.cli.output import report, table
+from workbench.cli.output import report, table, watching
 from workbench.core.errors import WorkbenchError
+from workbench.core.events import drain
 from workbench.core.upkeep import CACHES, cache_sizes, clear_caches
 
 app = typer.Typer()
 
 
 @app.command()
-def doctor(as_json: Json = False) -> None:
+def doctor(
+    check: Annotated[bool, typer.Option("--check", help="Also run each main job, and compare with the CPU.")] = False,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
     """Print versions, devices, and what is missing."""
-    found = core.diagnose()
+    found, checks = core.diagnose(), list[Any]()
     lists = [(name, each) for name in ("devices", "plugins", "missing") for each in found[name] or ["none"]]
-    report(as_json, table(["", ""], [*found["versions"].items(), *found["folders"].items(), *lists]).strip(), **found)
+    text = table(["", ""], [*found["versions"].items(), *found["folders"].items(), *lists]).strip()
+    if check:
+        with watching() as on_event:
+            device, checks = drain(core.check_device(device), on_event)
+        rows = [(x.job, x.verdict, "" if x.difference is None else x.difference, x.seconds, x.note) for x in checks]
+        text += "\n\n" + table([f"Job on {device}", "Result", "From the CPU's", "Seconds", "Note"], rows)
+        found |= {"device": device, "checks": checks}
+    report(as_json, text, **found)
+    if any(each.verdict in ("differs", "fails") for each in checks):
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -40,12 +40,15 @@ if TYPE_CHECKING:
     from workbench.core.inspection.tracing import trace_facts as trace_facts
     from workbench.core.inspection.triggers import index_triggers as index_triggers
     from workbench.core.model.devices import choose_device as choose_device
+    from workbench.core.model.devices import device_for as device_for
     from workbench.core.model.folder import export_transformers as export_transformers
     from workbench.core.model.folder import open_model as open_model
     from workbench.core.model.folder import require_hub_design as require_hub_design
     from workbench.core.model.folder import save_model as save_model
     from workbench.core.model.in_workspace import describe_for_workspace as describe_for_workspace
     from workbench.core.model.in_workspace import restore_from_workspace as restore_from_workspace
+    from workbench.core.model.measured import measured_folder as measured_folder
+    from workbench.core.model.notes import import_notes as import_notes
     from workbench.core.model.notes import save_note as save_note
     from workbench.core.model.patches import apply_patch as apply_patch
     from workbench.core.model.patches import save_patch as save_patch
@@ -54,6 +57,7 @@ if TYPE_CHECKING:
     from workbench.core.sampling.sampler import sample as sample
     from workbench.core.sampling.views import compare_samples as compare_samples
     from workbench.core.sampling.views import distribution as distribution
+    from workbench.core.self_check import check_device as check_device
     from workbench.core.text.catalog import open_tokenizer as open_tokenizer
     from workbench.core.text.chat import chat_ids as chat_ids
     from workbench.core.text.token_store import encode_corpus as encode_corpus
@@ -65,6 +69,7 @@ if TYPE_CHECKING:
     from workbench.core.training.runs import train as train
     from workbench.core.training.scaling import scaling_law as scaling_law
     from workbench.core.tuning.peft_export import export_peft as export_peft
+    from workbench.core.tuning.runs import is_reward_model as is_reward_model
     from workbench.core.tuning.runs import judge as judge
     from workbench.core.tuning.runs import preview as preview
     from workbench.core.tuning.runs import resume_tuning as resume_tuning
@@ -80,6 +85,7 @@ _MODULES = {
     "branch": "training.runs",
     "chat_ids": "text.chat",
     "check_answers": "evaluation.recall",
+    "check_device": "self_check",
     "checkpoint_curve": "evaluation.running",
     "checkpoints_of": "training.run_folder",
     "choose_device": "model.devices",
@@ -91,6 +97,7 @@ _MODULES = {
     "corpus_text": "evaluation.perplexity",
     "decompress": "evaluation.compression",
     "describe_for_workspace": "model.in_workspace",
+    "device_for": "model.devices",
     "diagnose": "diagnosis",
     "distribution": "sampling.views",
     "edit": "editing.editor",
@@ -101,12 +108,15 @@ _MODULES = {
     "export_transformers": "model.folder",
     "findings": "inspection.findings",
     "head_scores": "inspection.head_scores",
+    "import_notes": "model.notes",
     "index_triggers": "inspection.triggers",
     "inspect": "inspection.reading",
     "intervene": "inspection.intervening",
+    "is_reward_model": "tuning.runs",
     "judge": "tuning.runs",
     "keep_facts": "editing.scoring",
     "lens": "inspection.lens",
+    "measured_folder": "model.measured",
     "memories": "inspection.memories",
     "neuron_page": "inspection.memories",
     "open_checkpoint": "training.runs",

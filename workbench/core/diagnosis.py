@@ -23,7 +23,10 @@ _NEEDS = {
     "huggingface_hub": "downloads",
     "onnx": "the fast CPU engines and ONNX export",
     "onnxruntime": "the fast CPU engines and ONNX export",
-    "jinja2": "chat",
+    "minijinja": "chat and record files",
+    "chardet": "text files",
+    "pyarrow": "Parquet files",
+    "python_calamine": "Excel files",
     "constriction": "compression",
     "sklearn": "classification baselines",
     "rensa": "finding near duplicates",
@@ -67,9 +70,19 @@ def diagnose() -> dict[str, Any]:
         except Exception as error:  # a broken binary raises all sorts
             missing.append(f"{name}, for {purpose}: {error}")
     if "torch" in versions:
+        from workbench.core.model.devices import accelerators, device_fault
+
         torch = import_module("torch")
-        devices += [f"cuda:{n} ({torch.cuda.get_device_name(n)})" for n in range(torch.cuda.device_count())]
-        devices += ["mps"] * torch.backends.mps.is_available()
+        for name in accelerators():
+            about = ""
+            if name != "mps":
+                card = torch.cuda.get_device_properties(name)
+                about = (
+                    f" ({card.name}, compute capability {card.major}.{card.minor}, {card.total_memory / 1e9:.0f} GB)"
+                )
+            devices.append(name + about)
+            if fault := device_fault(name):
+                missing.append(f"a build of torch that suits {name}: {fault}")
     if "PySide6" in versions and (fault := _window_fault()):
         missing.append(f"a display or Qt's system libraries, for the window: {fault}")
     return {

@@ -36,6 +36,11 @@ class Notice:
     text: str
 
 
+@dataclass(frozen=True)
+class Fallback(Notice):
+    """A faster way failed, and the job goes on without it. The window shows this in its status bar."""
+
+
 def drain(job: Job[T], on_event: Callable[[object], None] | None = None) -> T:
     """Run a job to its end on this thread. An exception from `on_event` cancels it."""
     with closing(job):
@@ -61,7 +66,7 @@ def blocking(job: Callable[P, Job[T]]) -> Callable[P, T]:
 
 
 def relabel(job: Job[T], label: str | None) -> Job[T]:
-    """Run a job as a stage of another: its progress takes this label, its other events are dropped.
+    """Run a job as a stage of another: its progress takes this label, and its other events but Fallbacks are dropped.
 
     With no label, it yields None: a point to pause or cancel, with nothing to report.
     """
@@ -73,3 +78,5 @@ def relabel(job: Job[T], label: str | None) -> Job[T]:
                 return stop.value
             if isinstance(event, Progress):
                 yield label and type(event)(label, event.done, event.total)
+            elif isinstance(event, Fallback):
+                yield event

@@ -2,8 +2,9 @@
 
 import io
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -93,8 +94,7 @@ class Source:
         found = self.at_hand(filename)
         if found or self.folder:
             return found
-        label = f"Downloading {self.short_name}: {filename}"
-        return (yield from in_background(label, lambda transfer: self._download(filename, transfer)))
+        return (yield from download(self.name, filename))
 
     def require(self, filename: str) -> Job[Path]:
         found = yield from self.find(filename)
@@ -103,8 +103,35 @@ class Source:
             raise WorkbenchError(f"{self.name} has no {filename}{'' if self.folder else ' on the hub'}.{remedy}")
         return found
 
-    def _download(self, filename: str, transfer: Transfer) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download
+
+@contextmanager
+def hub_errors(name: str) -> Iterator[None]:
+    """The library's failures as the user's. Something that the hub does not have is a FileNotFoundError."""
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        raise WorkbenchError(f"{name} is gated. Accept its terms on huggingface.co, then set HF_TOKEN.") from error
+    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+        # A mirror's bare 404 arrives wrapped, where the hub's own has a class to itself.
+        response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        if response is not None and response.status_code == 404:
+            raise FileNotFoundError(name) from error
+        reason = "cannot be reached" if response is None else f"answered with HTTP {response.status_code}"
+        raise WorkbenchError(
+            f"{name} is not a file or folder here, and the hub {reason}. "
+            "Check the name and the connection, or open a downloaded copy."
+        ) from error
+    except Exception as error:  # the transport's errors differ between the library's versions
+        raise WorkbenchError(f"The download of {name} failed: {error}") from error
+
+
+def download(name: str, filename: str, **where: Any) -> Job[Path | None]:
+    """One file of a hub repository, or None if it has none of that name."""
+
+    def work(transfer: Transfer) -> Path | None:
+        from huggingface_hub import hf_hub_download
         from tqdm import tqdm
 
         class Bar(tqdm):
@@ -117,21 +144,8 @@ class Source:
             def update(self, n: float | None = 1) -> None:
                 transfer.advance(n or 0)
 
-        try:
-            return Path(hf_hub_download(self.name, filename, tqdm_class=Bar, etag_timeout=TIMEOUT_SECONDS))
-        except errors.GatedRepoError as error:
-            raise WorkbenchError(
-                f"{self.name} is gated. Accept its terms on huggingface.co, then set HF_TOKEN."
-            ) from error
-        except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
-            # A mirror's bare 404 arrives wrapped, where the hub's own has a class to itself.
-            response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-            if response is not None and response.status_code == 404:
-                return None
-            reason = "cannot be reached" if response is None else f"answered with HTTP {response.status_code}"
-            raise WorkbenchError(
-                f"{self.name} is not a file or folder here, and the hub {reason}. "
-                "Check the name and the connection, or open a downloaded copy."
-            ) from error
-        except Exception as error:  # the transport's errors differ between the library's versions
-            raise WorkbenchError(f"The download of {filename} from {self.name} failed: {error}") from error
+        with suppress(FileNotFoundError), hub_errors(name):
+            return Path(hf_hub_download(name, filename, tqdm_class=Bar, etag_timeout=TIMEOUT_SECONDS, **where))
+        return None
+
+    return in_background(f"Downloading {Path(name).name}: {filename}", work)

@@ -2,22 +2,31 @@
 
 import json
 import os
+import re
 import shutil
+import socket
 import sys
+import time
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import platformdirs
+import psutil
 
 from workbench.core.errors import WorkbenchError
 
 FORMAT_VERSION = 1
+CONFIG = "config.json"  # the file that makes a folder a model
 RECIPE = "recipe.toml"  # the file that makes a folder a run
+EDITS, MODEL, MEASURED = "edits.safetensors", "model", "measured"  # in a workspace
+_PATIENCE = (0.01, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # seconds between tries
 _APP = "lm-workbench"
+_SCRATCH = re.compile(r"\.[0-9a-f]{8}-([0-9a-f]{8})-(\d{1,9})\.partial")  # with the machine and the process
 
 
 def data_dir() -> Path:
@@ -44,22 +53,55 @@ def own_command() -> list[str]:
     return [sys.executable] if getattr(sys, "frozen", False) else [sys.executable, "-P", "-m", "workbench"]
 
 
-def _scratch_beside(path: Path) -> Path:
+def patiently(action: Callable[[], object]) -> None:
+    """Windows refuses to replace or delete a file while anything has it open: a reader, or a virus scanner."""
+    for pause in _PATIENCE:
+        with suppress(PermissionError):
+            action()
+            return
+        time.sleep(pause)
+    action()
+
+
+def _this_machine() -> str:
+    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
+
+
+def is_being_written(path: Path) -> bool:
+    """Whether this is the scratch folder of a process that still runs, or may on another machine."""
+    owner = _SCRATCH.fullmatch(path.name)
+    return bool(owner and (owner[1] != _this_machine() or psutil.pid_exists(int(owner[2]))))
+
+
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """An empty folder that is gone afterwards. Those that killed processes left in the same place go first."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    for left in path.parent.glob(".*.partial"):
+        if _SCRATCH.fullmatch(left.name) and not is_being_written(left):
+            shutil.rmtree(left, ignore_errors=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{_this_machine()}-{os.getpid()}.partial")
+    scratch.mkdir()
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Give a scratch path that takes the place of `path` once the block has succeeded."""
-    scratch = _scratch_beside(path)
-    try:
-        yield scratch
+    with scratch_beside(path) as folder:
+        yield (scratch := folder / path.name)
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+        patiently(lambda: scratch.replace(path))
+
+
+def require_inside(path: Path, folder: Path) -> None:
+    """A folder from someone else may hold links, through which we would write and delete elsewhere."""
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise WorkbenchError(f"{path} leads out of {folder} through a link, so nothing is written there.")
 
 
 def unused_folder(parent: Path, stem: str) -> Path:
@@ -80,9 +122,7 @@ def atomic_folder(folder: Path, shared: bool = False) -> Iterator[Path]:
     if not shared:
         require_unused(folder)
     folder = folder.resolve()
-    scratch = _scratch_beside(folder)
-    scratch.mkdir()
-    try:
+    with scratch_beside(folder) as scratch:
         yield scratch
         if not shared:
             require_unused(folder)
@@ -91,9 +131,7 @@ def atomic_folder(folder: Path, shared: bool = False) -> Iterator[Path]:
                 if not (folder / written.name).exists():
                     written.rename(folder / written.name)
         else:
-            scratch.rename(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+            patiently(lambda: scratch.rename(folder))
 
 
 def write_text(path: Path, text: str) -> None:
@@ -119,7 +157,7 @@ def append_json_line(path: Path, record: Mapping[str, Any]) -> None:
 def read_json_object(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise WorkbenchError(f"{path} is damaged: it is not valid JSON ({error}).") from error
     if not isinstance(value, dict):
         raise WorkbenchError(f"{path} is damaged: it should hold one JSON object.")

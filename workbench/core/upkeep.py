@@ -1,7 +1,6 @@
 """The application's own files: the caches and the log."""
 
 import logging
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from logging.handlers import RotatingFileHandler
@@ -9,13 +8,14 @@ from pathlib import Path
 
 from workbench.core.errors import WorkbenchError, explain
 from workbench.core.plugins import blame
-from workbench.core.storage import cache_dir, data_dir
+from workbench.core.storage import cache_dir, data_dir, is_being_written
 
 CACHES = {
     "models": "Key statistics, trigger indexes and int8 weights",
     "graphs": "ONNX graphs",
     "tokens": "Encoded corpora",
     "vocabularies": "OpenAI's vocabularies",
+    "datasets": "Which downloaded files make up each hub data set",
     "fact-worlds": "The fact world's text",
 }
 _LOG_BYTES = 1_000_000
@@ -31,12 +31,22 @@ def cache_sizes() -> dict[str, int]:
 
 
 def clear_caches(names: Iterable[str] = CACHES) -> None:
-    """Files in use, which Windows will not delete, stay."""
+    """What a job is writing stays, as do files in use, which Windows will not delete."""
     names = list(names)
     if unknown := set(names) - CACHES.keys():
         raise WorkbenchError(f"There is no cache {min(unknown)!r}. Use {', '.join(CACHES)}.")
     for name in names:
-        shutil.rmtree(cache_dir() / name, ignore_errors=True)
+        _clear(cache_dir() / name)
+
+
+def _clear(path: Path) -> None:
+    with suppress(OSError):
+        if path.is_symlink() or not path.is_dir():
+            path.unlink()
+        elif not is_being_written(path):
+            for each in path.iterdir():
+                _clear(each)
+            path.rmdir()
 
 
 def log_path() -> Path:

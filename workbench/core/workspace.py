@@ -2,25 +2,28 @@
 
 import hashlib
 import json
+import lzma
 import re
 import shutil
 import zipfile
 import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from workbench import core
 from workbench.core.errors import WorkbenchError
-from workbench.core.events import Job, Progress
+from workbench.core.events import Job, Notice, Progress
 from workbench.core.storage import (
     FORMAT_VERSION,
+    MEASURED,
+    MODEL,
     atomic_file,
     atomic_folder,
     cache_dir,
     check_version,
     data_dir,
+    scratch_beside,
     write_json,
 )
 from workbench.core.training.run_folder import RECORD
@@ -29,9 +32,12 @@ if TYPE_CHECKING:
     from workbench.core.model.model import Model
 
 SUFFIX = ".workbench"
-_ABOUT, _EDITS = "workspace.json", "edits.safetensors"
+_ABOUT, _VOCABULARIES = "workspace.json", "vocabularies"
 _MEMBER = re.compile(r"(model|measured|vocabularies)/\w[\w.-]*|workspace\.json|edits\.safetensors")
 _BLOCK, _QUICK_TO_PACK = 2**24, 30_000_000
+# Workspaces are stored uncompressed, and even zipped again their weights hardly shrink.
+_SPARE_BYTES, _MOST_GROWTH, _MOST_ABOUT_BYTES = 2**25, 10, 2**24
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, KeyError, TypeError, ValueError, AttributeError)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +45,7 @@ class View:
     """What the window shows."""
 
     prompt: str = ""
+    special: bool = False  # whether the prompt's <|endoftext|> and the like are special tokens
     answer: str = ""
     selection: dict[str, Any] = field(default_factory=dict)
     panels: list[str] = field(default_factory=list)
@@ -57,21 +64,22 @@ class Extras:
 def save_workspace(path: str | Path, view: View, model: "Model | None", extras: Extras) -> Job[Path]:
     """Weights that no name opens again as they are, such as a run's, are always packed."""
     about: dict[str, Any] = {"format_version": FORMAT_VERSION, "view": asdict(view)}
-    with TemporaryDirectory() as name, atomic_file(Path(path)) as scratch:
-        staged = Path(name)
+    with scratch_beside(Path(path)) as staged, atomic_file(Path(path)) as scratch:
         files: dict[str, Path] = {}
         if model:
-            about["model"] = core.describe_for_workspace(model, staged / _EDITS)
             may_change = model.run_folder and (extras.portable or model.network.config.parameters < _QUICK_TO_PACK)
-            if extras.model or model.in_training or may_change:
+            unpacked_here = Path(model.source).is_relative_to(data_dir()) and extras.portable
+            packed = bool(extras.model or model.in_training or may_change or unpacked_here)
+            about["model"] = core.describe_for_workspace(model, staged, packed)
+            if packed:
                 yield Progress("Packing the model")
-                core.save_model(model.base, staged / "model")
+                core.save_model(model.base, staged / MODEL)
             if model.run_folder and extras.portable:
-                files |= {f"model/{each}": model.run_folder / each for each in RECORD}
+                files |= {f"{MODEL}/{each}": model.run_folder / each for each in RECORD}
             if extras.measurements:
-                files |= {f"measured/{x.name}": x for x in (cache_dir() / "models" / model.fingerprint()).glob("[!.]*")}
+                files |= {f"{MEASURED}/{each.name}": each for each in core.measured_folder(model).glob("[!.]*")}
         if extras.vocabularies:
-            files |= {f"vocabularies/{each.name}": each for each in cache_dir().glob("vocabularies/*.tiktoken")}
+            files |= {f"{_VOCABULARIES}/{each.name}": each for each in cache_dir().glob("vocabularies/*.tiktoken")}
         write_json(staged / _ABOUT, about)
         files |= {each.relative_to(staged).as_posix(): each for each in staged.rglob("*")}
         with zipfile.ZipFile(scratch, "w") as archive:
@@ -88,41 +96,60 @@ def _unpack(path: Path) -> Job[Path]:
     """Into the data folder, once for each content. Only known names are taken, so none can lead outside it."""
     with zipfile.ZipFile(path) as archive:
         members = [each for each in archive.infolist() if _MEMBER.fullmatch(each.filename)]
-        archive.getinfo(_ABOUT)
+        size = sum(each.file_size for each in members)
+        if (
+            size > _SPARE_BYTES + _MOST_GROWTH * path.stat().st_size
+            or archive.getinfo(_ABOUT).file_size > _MOST_ABOUT_BYTES
+        ):
+            raise WorkbenchError(f"{path} unpacks to {size / 1e6:,.0f} MB, far more than a workspace of its size can.")
+        if others := [each for each in archive.namelist() if not (_MEMBER.fullmatch(each) or each.endswith("/"))]:
+            yield Notice(f"Not part of a workspace, and left unopened: {', '.join(others)[:200]}.")
         digest = hashlib.sha256(repr([(each.filename, each.CRC, each.file_size) for each in members]).encode())
         folder = data_dir() / "workspaces" / digest.hexdigest()[:16]
         if (folder / _ABOUT).is_file():
             return folder
         with atomic_folder(folder, shared=True) as scratch:
-            if (size := sum(each.file_size for each in members)) > shutil.disk_usage(scratch).free:
+            if size > shutil.disk_usage(scratch).free:
                 raise WorkbenchError(f"{path} unpacks to {size / 1e9:.1f} GB, more than the disk has free.")
             for done, member in enumerate(members):
                 yield Progress("Unpacking the workspace", done, len(members))
-                archive.extract(member, scratch)
+                try:
+                    archive.extract(member, scratch)
+                except RuntimeError as error:  # a password, or a method such as Windows' Deflate64
+                    raise WorkbenchError(f"{path} cannot be unpacked: {error}. Zip it again, plainly.") from error
     return folder
 
 
-def _adopt(source: Path, cache: Path) -> None:
-    for each in source.glob("*"):
-        if not (cache / each.name).exists():
-            with atomic_file(cache / each.name) as scratch:
-                shutil.copyfile(each, scratch)
+def _adopt_vocabularies(folder: Path) -> Job[None]:
+    """Only those that are, to the byte, what OpenAI publishes: all later work shares them."""
+    from workbench.core.text.tiktoken_tokenizer import is_published, vocabulary_path
+
+    for each in folder.glob("*.tiktoken"):
+        if not is_published(each.stem, data := each.read_bytes()):
+            yield Notice(f"The workspace's {each.name} is not the published vocabulary, so it is not used.")
+        elif not vocabulary_path(each.stem).exists():
+            with atomic_file(vocabulary_path(each.stem)) as scratch:
+                scratch.write_bytes(data)
 
 
-def open_workspace(path: str | Path, device: str = "auto", dtype: str = "auto") -> Job[tuple[View, "Model | None"]]:
+def open_workspace(
+    path: str | Path, device: str = "auto", dtype: str = "auto", own: bool = False
+) -> Job[tuple[View, "Model | None"]]:
+    """`own` is for the user's autosave, whose notes are theirs already."""
     try:
         folder = yield from _unpack(Path(path))
         about = json.loads((folder / _ABOUT).read_bytes())
         check_version(about, Path(path))
         view = View(**about["view"])
-        if [type(each) for each in vars(view).values()] != [str, str, dict, list]:
+        kinds = [type(each) for each in (*vars(view).values(), *view.panels)]
+        if kinds != [str, bool, str, dict, list, *[str] * len(view.panels)]:
             raise TypeError("its view has the wrong types")
-        _adopt(folder / "vocabularies", cache_dir() / "vocabularies")
-        if "model" not in about:
-            return view, None
-        model = yield from core.restore_from_workspace(about["model"], folder / "model", folder / _EDITS, device, dtype)
-    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError, AttributeError) as error:
+        model = None
+        if "model" in about:
+            model = yield from core.restore_from_workspace(about["model"], folder, device, dtype, own)
+    except RecursionError as error:
+        raise WorkbenchError(f"{path} is damaged: its {_ABOUT} is nested too deeply.") from error
+    except _DAMAGE as error:
         raise WorkbenchError(f"{path} is damaged, or is not a workspace ({error}).") from error
-    if (folder / "measured").is_dir():
-        _adopt(folder / "measured", cache_dir() / "models" / model.fingerprint())
+    yield from _adopt_vocabularies(folder / _VOCABULARIES)
     return view, model

@@ -40,7 +40,7 @@ def start(model: str | None = None, device: str = "auto", dtype: str = "auto") -
         elif model:
             state.open(model)
         else:
-            state.bridge.submit("device", lambda: core.choose_device(device), lambda _: None, state.failed.emit)
+            state.bridge.submit("device", lambda: core.device_for(device), lambda _: None, state.failed.emit)
 
     QTimer.singleShot(50, window, warm_up)
     return window

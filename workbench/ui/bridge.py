@@ -8,7 +8,7 @@ from typing import Any
 from PySide6.QtCore import QObject, Qt, Signal
 
 from workbench.core.errors import explain
-from workbench.core.events import Progress
+from workbench.core.events import Fallback, Progress
 from workbench.core.jobs import Failed, Finished, Ticket, Worker
 from workbench.core.upkeep import record_failure
 
@@ -45,6 +45,7 @@ class Bridge(QObject):
     tasks_changed = Signal()
     failed_while_stopping = Signal(str)
     unexpected = Signal(str)
+    fell_back = Signal(str)
     _arrived = Signal(object, object)
 
     def __init__(self, parent: QObject | None = None) -> None:
@@ -102,5 +103,7 @@ class Bridge(QObject):
             self.tasks_changed.emit()
         elif isinstance(event, Progress):
             task.advance(event)
+        elif isinstance(event, Fallback):
+            self.fell_back.emit(event.text)
         elif task.on_event:
             task.on_event(event)

@@ -1,10 +1,11 @@
 """The strip above the panels: the model, the prompt, its tokens, and what comes next."""
 
 from PySide6.QtCore import QEvent, QSignalBlocker, Qt
-from PySide6.QtWidgets import QFrame, QPlainTextEdit
+from PySide6.QtWidgets import QCheckBox, QFrame, QPlainTextEdit
 
 from workbench import core
 from workbench.core.inspection.views import Prediction
+from workbench.ui.fonts import missing_fonts
 from workbench.ui.intervention_chips import InterventionChips
 from workbench.ui.state import State
 from workbench.ui.theme import GAP, PAD, SMALL, theme
@@ -31,9 +32,11 @@ class Header(QFrame):
         self.next.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.note = label("", "muted", wrap=True)
         self.note.hide()
+        self.special = QCheckBox("Special tokens")
+        self.special.setToolTip("Read <|endoftext|> and the like in the prompt as the tokens that they name.")
         self.interventions = InterventionChips(state)
         layout = column(
-            row((self.prompt, 65), (self.models, 35), spacing=PAD),
+            row((self.prompt, 65), (row(self.special, (self.models, 1)), 35), spacing=PAD),
             row((self.tokens, 65), (row(label("next", "muted"), (self.next, 1)), 35), spacing=PAD),
             self.note,
             self.interventions,
@@ -43,6 +46,7 @@ class Header(QFrame):
         self.setLayout(layout)
         self.prompt.textChanged.connect(lambda: state.set_prompt(exact_text(self.prompt)))
         self.prompt.document().documentLayout().documentSizeChanged.connect(self._fit_prompt)
+        self.special.toggled.connect(lambda on: state.set_prompt(state.prompt, on))
         self.models.activated.connect(lambda index: state.show(state.models[index]))
         self.tokens.chosen.connect(lambda token: state.select(token=token))
         self.next.chosen.connect(self._append)
@@ -77,15 +81,18 @@ class Header(QFrame):
             with QSignalBlocker(self.prompt):
                 self.prompt.selectAll()
                 self.prompt.insertPlainText(self._state.prompt)  # unlike setPlainText, this can be undone
+        self.special.setChecked(self._state.special)
         self._predict()
 
     def _append(self, place: int) -> None:
         if self.prediction and self._state.model:
             token = self.prediction.likeliest[place].id
-            self._state.set_prompt(self._state.prompt + self._state.model.tokenizer.decode([token]))
+            text = self._state.model.tokenizer.decode([token])
+            is_special = bool(self._state.model.tokenizer.special_pattern.fullmatch(text))
+            self._state.set_prompt(self._state.prompt + text, self._state.special or is_special)
 
     def _predict(self) -> None:
-        model, prompt, bridge = self._state.model, self._state.prompt, self._state.bridge
+        model, prompt, bridge = self._state.model, self._state.asked, self._state.bridge
         self.prediction = None
         if model:
             bridge.submit("predict", lambda: core.predict(model, prompt), self._show, self._clear, on_stop=self._clear)
@@ -99,6 +106,7 @@ class Header(QFrame):
         self._tell(message)
 
     def _tell(self, message: str) -> None:
+        message = f"{message} {missing_fonts(self._state.prompt)}".strip()
         self.note.setText(message)
         self.note.setVisible(bool(message))
 

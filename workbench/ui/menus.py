@@ -54,6 +54,9 @@ class Menus:
         self._recent = model.addMenu("Open &recent")
         self._recent.aboutToShow.connect(self._list_recent)
         close = model.addAction("&Close model", self._close_model)
+        self.import_notes = model.addAction("&Import the workspace's notes", self._import_notes)
+        self.import_notes.setEnabled(False)
+        state.model_changed.connect(lambda: self.import_notes.setEnabled(bool(state.model and state.model.own_notes)))
         model.addSeparator()
         self._options(
             model.addMenu("&Device"),
@@ -124,6 +127,15 @@ class Menus:
         if self._state.model and self._window.may_discard([self._state.model]):
             self._state.close_model()
 
+    def _import_notes(self) -> None:
+        state, model = self._state, self._state.model
+        assert model
+
+        def done(count: int) -> None:
+            state.notice.emit(f"Notes added to your own on {model.name}: {count:,}")
+
+        state.bridge.submit("import notes", lambda: core.import_notes(model), done, state.failed.emit)
+
     def _open_workspace(self) -> None:
         if path := QFileDialog.getOpenFileName(self._window, "Open a workspace", "", _WORKSPACES)[0]:
             self._window.open_workspace(path)
@@ -138,7 +150,8 @@ class Menus:
         if model and folder:
 
             def saved(path: object) -> None:
-                state.mark_saved(model)
+                if all(edit.on for edit in model.edits):  # an export leaves out those that are switched off
+                    state.mark_saved(model)
                 state.notice.emit(f"Exported to {path}")
 
             state.bridge.submit(

@@ -8,16 +8,19 @@ from typing import TYPE_CHECKING, Any
 from PySide6.QtCore import QObject, Signal
 
 from workbench import core
+from workbench.core.events import Notice
 from workbench.core.model.interventions import Unit
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.text.facts import Fact
+from workbench.core.text.prompts import Special, as_prompt
 from workbench.ui.bridge import Bridge
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
 
 _RECENT = 8
+WITHDRAWN = "The model has changed since this edit was begun, so it was not applied. Make it again."
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class State(QObject):
         self.models: list[Model] = []  # every open one, each with its edits
         self.model: Model | None = None
         self.prompt = ""
+        self.special = False  # whether <|endoftext|> and the like in the prompt are special tokens
         self.answer = ""  # the word whose logit is being explained; empty for the likeliest
         self.selection = Selection()
         self.corpus: Corpus | str = FACT_WORLD
@@ -65,9 +69,15 @@ class State(QObject):
         self.recent: list[str] = []
         self._saved: set[tuple[object, ...]] = set()
 
-    def set_prompt(self, prompt: str) -> None:
-        if prompt != self.prompt:
-            self.prompt = prompt
+    @property
+    def asked(self) -> str | Special:
+        """The prompt, as a model is to read it."""
+        return as_prompt(self.prompt, self.special)
+
+    def set_prompt(self, prompt: str, special: bool | None = None) -> None:
+        special = self.special if special is None else special
+        if (prompt, special) != (self.prompt, self.special):
+            self.prompt, self.special = prompt, special
             self.selection = replace(self.selection, token=-1)
             self.prompt_changed.emit()
 
@@ -126,6 +136,10 @@ class State(QObject):
         self.opening.emit()
         self.bridge.submit("open", lambda: core.open_model(name, device, dtype), self.show, self.failed.emit)
 
+    def tell(self, event: object) -> None:
+        if isinstance(event, Notice):
+            self.notice.emit(event.text)
+
     def remember(self, source: str) -> None:
         self.recent = [source, *(name for name in self.recent if name != source)][:_RECENT]
 
@@ -143,10 +157,23 @@ class State(QObject):
             other for other in self.models if other.source == model.source and not (other.edits or model.edits)
         ]
         earlier = superseded[0] if superseded else model
-        if earlier.interventions != model.interventions and earlier.network.config == model.network.config:
+        inherits = earlier.network is model.network or not (model.own_notes or model.interventions)
+        if inherits and earlier.interventions != model.interventions and earlier.network.config == model.network.config:
             model = model.with_interventions(earlier.interventions)
         self._replace(superseded, model)
         return model
+
+    def can_take_edit(self, base: Model) -> bool:
+        """Whether an edit that began from `base` would lose nothing: it is still open, with the same edits.
+
+        An unedited run may have trained on meanwhile. The edit then stands beside it, on the weights that it fits.
+        """
+        if same := [each for each in self.models if each.network is base.network]:
+            return same[0].edits == base.edits
+        return not base.edits and any(each.source == base.source and not each.edits for each in self.models)
+
+    def take_edit(self, edited: Model) -> None:
+        (self.keep if self.model and self.model.source != edited.source else self.show)(edited)
 
     def _replace(self, superseded: list[Model], model: Model) -> None:
         place = self.models.index(superseded[0]) if superseded else len(self.models)
@@ -157,7 +184,7 @@ class State(QObject):
         self.models_changed.emit()
 
     def intervene(self, change: str) -> None:
-        model, prompt, token = self.model, self.prompt, self.selection.token
+        model, prompt, token = self.model, self.asked, self.selection.token
         assert model
 
         def made(changed: Model) -> None:

@@ -1,5 +1,6 @@
 """Running jobs with progress, time left and Stop; then the device and memory in use."""
 
+import re
 import time
 
 import psutil
@@ -9,7 +10,7 @@ from PySide6.QtWidgets import QProgressBar, QStatusBar, QWidget
 from workbench.ui.bridge import Task
 from workbench.ui.state import State
 from workbench.ui.theme import GAP, theme
-from workbench.ui.widgets.basics import button, label, row
+from workbench.ui.widgets.basics import button, label, literal, row
 
 _SHOWN_AFTER_SECONDS = 0.4
 _MOST_SHOWN = 2
@@ -46,10 +47,22 @@ class StatusBar(QStatusBar):
         self.placement = label("", "muted")
         self.placement.setContentsMargins(GAP, 4, GAP, 4)
         self.addPermanentWidget(self.placement)
+        self.fallback = button("", "", self._dismiss, "quiet")  # a passing message would hide the jobs' progress
+        self.insertPermanentWidget(0, self.fallback)
+        self.fallback.hide()
+        state.bridge.fell_back.connect(self._fell_back)
         state.notice.connect(lambda text: self.showMessage(text, 6000))
         timer = QTimer(self, interval=500)
         timer.timeout.connect(self._update)
         timer.start()
+
+    def _fell_back(self, text: str) -> None:
+        self.fallback.setText(re.split("[,:]", text)[0].replace("&", "&&"))
+        self.fallback.setToolTip(literal(f"{text}\nClick to hide this."))
+        self.fallback.show()
+
+    def _dismiss(self) -> None:
+        self.fallback.hide()
 
     def _update(self) -> None:
         cutoff, model = time.monotonic() - _SHOWN_AFTER_SECONDS, self._state.model

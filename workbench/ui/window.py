@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from PySide6.QtWidgets import QMainWindow, QMessageBox
 from workbench import core
 from workbench.core.plugins import Plugin, added, plugins
 from workbench.core.storage import FORMAT_VERSION, data_dir, resource
-from workbench.core.workspace import Extras, View
+from workbench.core.workspace import Extras, View, open_workspace
 from workbench.ui import built_in
 from workbench.ui.dialogs import message_box
 from workbench.ui.docks import Docks
@@ -83,7 +84,11 @@ class Window(QMainWindow):
     def view(self) -> View:
         state = self.state
         return View(
-            prompt=state.prompt, answer=state.answer, selection=asdict(state.selection), panels=self.docks.shown
+            prompt=state.prompt,
+            special=state.special,
+            answer=state.answer,
+            selection=asdict(state.selection),
+            panels=self.docks.shown,
         )
 
     def save_workspace(self, path: str, extras: Extras) -> None:
@@ -106,13 +111,14 @@ class Window(QMainWindow):
             if model:
                 (self.recovery.take_over(Path(path), model) if recovered else state.mark_saved(model))
                 state.show(model)
-            state.set_prompt(view.prompt)
+            state.set_prompt(view.prompt, view.special)
             state.set_answer(view.answer)
             state.select_within_model(view.selection)
             self.docks.arrange(view.panels)
 
         state.opening.emit()
-        state.bridge.submit(f"open {path}", lambda: core.open_workspace(path, device, dtype), show, state.failed.emit)
+        work = partial(open_workspace, path, device, dtype, own=recovered)
+        state.bridge.submit(f"open {path}", work, show, state.failed.emit, on_event=state.tell)
 
     def offer_recovery(self) -> None:
         if paths := self.recovery.abandoned():
@@ -135,7 +141,7 @@ class Window(QMainWindow):
             self.resize(1280, 720)
         self.docks.arrange([title for title in self._stored_list("panels") if title in self.docks.buttons] or ["Train"])
         self.state.recent = self._stored_list("recent")
-        self.state.set_prompt(str(self._settings.value("prompt", "")))
+        self.state.set_prompt(str(self._settings.value("prompt", "")), self._settings.value("special") == "true")
 
     def may_discard(self, models: Sequence[Model]) -> bool:
         """True unless these models have edits that were never saved, and the user wants them."""
@@ -156,6 +162,7 @@ class Window(QMainWindow):
             "geometry": self.saveGeometry(),
             "panels": self.docks.shown,
             "prompt": self.state.prompt,
+            "special": str(self.state.special).lower(),
             "recent": self.state.recent,
             "theme": theme.name,
             "scale": theme.scale,

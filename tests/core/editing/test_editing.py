@@ -14,7 +14,8 @@ from workbench.core.editing.practice import prompt_rows
 from workbench.core.events import drain
 from workbench.core.inspection.reference_text import reference_text
 from workbench.core.model.edits import Statement
-from workbench.core.text.facts import find_subject, read_facts
+from workbench.core.text.fact_files import read_facts
+from workbench.core.text.facts import find_subject
 
 
 @pytest.fixture(scope="module")

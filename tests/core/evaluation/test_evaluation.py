@@ -70,7 +70,7 @@ def test_bad_rows_are_named_and_long_ones_counted(tiny, tmp_path):
 
 def test_labels_as_spreadsheets_write_them(tmp_path):
     task = read_task(write(tmp_path / "t.csv", "text,label", "a,1.0", "b,0", "c,#N/A", "d,NaN"), TaskOptions())
-    assert ([each.answer for each in task.examples.items], len(task.examples.problems)) == (["positive", "negative"], 2)
+    assert ([each.answer for each in task.examples.items], len(task.examples.problems)) == (["1", "0"], 2)
     listed = json.dumps([{"query": "a", "choices": ["b", "c"], "gold": 1.0}], indent=1)
     assert read_task(write(tmp_path / "t.jsonl", listed), TaskOptions()).examples.items[0].answer == "c"
 

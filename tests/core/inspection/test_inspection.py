@@ -108,8 +108,8 @@ def test_hub_models_show_what_transformers_computes(name, down):
     parts = inspection.contributions(model, PROMPT)
     close(
         parts.embedding + parts.biases + parts.heads.sum() + parts.feed_forward.sum(),
-        expected.logits[0, -1].max(),
-        1e-3,
+        expected.logits[0, -1].max() - expected.logits[0, -1, : model.tokenizer.vocab_size].mean(),
+        2e-3,
     )
 
 
@@ -150,8 +150,8 @@ def test_weighting_by_value_norm(tiny, tiny_folder):
 def test_contributions_sum_to_the_logit_and_to_a_difference(family):
     model = changed(family)
     logits = model.logits([model.encode(PROMPT)])[0, 7]
-    for rival, expected in (("", logits[ord("x")]), ("y", logits[ord("x")] - logits[ord("y")])):
-        parts = inspection.contributions(model, PROMPT, 7, "x", rival)
+    for rival, expected in (("", logits[ord("x")] - logits[:257].mean()), ('"y"', logits[ord("x")] - logits[ord("y")])):
+        parts = inspection.contributions(model, PROMPT, 7, '"x"', rival)
         close(parts.embedding + parts.biases + parts.heads.sum() + parts.feed_forward.sum(), expected)
         close(parts.logit, expected)
 
@@ -161,7 +161,7 @@ def test_the_lens_norms_each_layers_own_residual_and_losses_match(tiny, tiny_fol
     output = reference(ids, labels=ids, output_hidden_states=True)
     early = reference.lm_head(reference.transformer.ln_f(output.hidden_states[1]))
     expected = torch.cat([early, output.logits]).softmax(-1)
-    view = inspection.lens(tiny, PROMPT, token=7, answer="x", columns=5)
+    view = inspection.lens(tiny, PROMPT, token=7, answer='"x"', columns=5)
     assert (view.first, view.labels) == (6, list("b>her"))
     close(view.top_probability, expected[:, 6:11, :257].amax(-1))
     close(view.answer_probability, expected[:, 7, ord("x")])

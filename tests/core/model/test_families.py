@@ -149,5 +149,5 @@ def test_precision_falls_to_what_fits_and_can_be_chosen(tiny_folder, tiny, monke
 
 
 def test_the_device_check_passes_a_sound_device_and_fails_one_that_cannot_compute():
-    assert devices.agrees_with_cpu(torch.device("cpu"))
-    assert not devices.agrees_with_cpu(torch.device("meta"))
+    assert devices.device_fault("cpu") is None
+    assert "a small test fails" in devices.device_fault("meta")

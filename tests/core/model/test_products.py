@@ -7,7 +7,7 @@ import workbench
 from workbench import evaluation
 from workbench.core.model import products
 
-pytestmark = pytest.mark.skipif(not products.ON_X86, reason="this processor has no oneDNN products")
+pytestmark = pytest.mark.skipif(not products.onednn_works(), reason="this processor has no oneDNN products")
 
 
 @pytest.fixture

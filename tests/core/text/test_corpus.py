@@ -68,12 +68,12 @@ def test_utf8_is_never_misread(tmp_path):
         assert files.read_text(save(tmp_path / "a.txt", each), newline="") == each
 
 
-def test_another_encoding_is_refused_until_it_is_named(tmp_path):
+def test_another_encoding_is_detected_or_named(tmp_path):
     russian = shared("languages/rus_Cyrl.txt").read_text(encoding="utf-8")[:2000]
     path = save(tmp_path / "a.txt", russian.encode("cp1251", "replace"))
-    with pytest.raises(WorkbenchError, match="name its encoding"):
-        read_whole(path)
-    assert read_whole(path, "cp1251")[:50] == russian[:50]
+    assert read_whole(path)[:50] == read_whole(path, "cp1251")[:50] == russian[:50] != read_whole(path, "koi8-r")[:50]
+    assert read_whole(save(path, "it’s “fine”".encode("cp1252"))) == "it’s “fine”"
+    assert read_whole(save(path, "\x1b[31mé\x1b[0m")) == "\x1b[31mé\x1b[0m"
 
 
 def test_a_file_longer_than_the_encoding_sample(tmp_path, monkeypatch):

@@ -68,5 +68,5 @@ def test_routing_picks_two_and_its_loss_matches_mixtrals():
     from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
     logits, losses = torch.randn(30, 4, generator=torch.Generator().manual_seed(0)), []
-    assert route(logits, losses).count_nonzero(-1).tolist() == [2] * 30
+    assert route(logits, losses.append).count_nonzero(-1).tolist() == [2] * 30
     torch.testing.assert_close(losses[0], load_balancing_loss_func((logits,), 4, 2) / 2)

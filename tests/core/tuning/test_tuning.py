@@ -71,11 +71,12 @@ def test_sft_counts_the_response_alone(midway):
 
 
 @pytest.mark.parametrize("method", ["dpo", "kto", "reward"])
-def test_preference_losses_equal_trls(method, midway, tmp_path):
+def test_preference_losses_equal_trls(method, midway, tmp_path, monkeypatch):
     import trl
     from datasets import Dataset
     from transformers import GPT2ForSequenceClassification
 
+    monkeypatch.setattr(Dataset, "shuffle", lambda self, **_: self)  # KTO pairs each prompt with its neighbour's answer
     loss, batch, model, policy, base = midway(method)
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "export", pad_token="<|endoftext|>")
     texts = [

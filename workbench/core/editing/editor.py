@@ -15,7 +15,7 @@ from workbench.core.editing.sensitivity import sensitivity
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.likelihood import Likelihood
 from workbench.core.evaluation.loss import token_losses
-from workbench.core.evaluation.recall import Answer, answer_ids, as_answer
+from workbench.core.evaluation.recall import Answer, answer_ids, as_answer, in_whole_words
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import reference_text
 from workbench.core.model.edits import Edit, Statement, Update
@@ -70,7 +70,8 @@ def edit(model: Model, prompt: str, subject: str, target: str, options: EditOpti
     edited = model.with_edits([*model.edits, Edit((update,), label, options.variant, (statement,))])
 
     yield Progress("Checking the edit")
-    (before, likeliest_before), (after, likeliest_after) = _ask(model, statement), _ask(edited, statement)
+    before, likeliest_before = yield from _ask(model, statement)
+    after, likeliest_after = yield from _ask(edited, statement)
     return Edited(
         model=edited.with_interventions(interventions),
         layer=update.layer,
@@ -85,11 +86,12 @@ def edit(model: Model, prompt: str, subject: str, target: str, options: EditOpti
     )
 
 
-def _ask(model: Model, statement: Statement) -> tuple[Answer, tuple[Candidate, ...]]:
+def _ask(model: Model, statement: Statement) -> Job[tuple[Answer, tuple[Candidate, ...]]]:
     ids, answer = answer_ids(model, statement.prompt, statement.target)
     predicted = model.packed.logits([ids + answer[:-1]], logits_at=slice(-len(answer), None))[0].log_softmax(-1)
     scored = Likelihood(float(predicted[range(len(answer)), answer].sum()), answer, predicted.argmax(-1).tolist())
-    return as_answer(model, scored), likeliest(model, predicted[0].exp())
+    (said,) = yield from in_whole_words(model, [statement.prompt], [as_answer(model, scored)])
+    return said, likeliest(model, predicted[0].exp())
 
 
 def perplexity(model: Model, rows: int = _CHECK_ROWS, tokens: int = _CHECK_TOKENS) -> Job[float]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from workbench.core.model.model import Model
 
 GROUPS = ("efficacy", "paraphrase", "neighborhood")
-METRICS = (*GROUPS, "score", *(f"{group}_top1" for group in GROUPS), "fluency")
+METRICS = (*GROUPS, "score", "portability", *(f"{group}_top1" for group in GROUPS), "fluency")
 Measures = dict[str, float | None]  # of one fact; None where it has no such prompts
 _RESAMPLES = 1000
 
@@ -27,6 +27,10 @@ class Estimate:
     value: float
     low: float  # the ends of a 95% bootstrap interval over facts
     high: float
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.low, self.high
 
     def __str__(self) -> str:
         digits = 2 if 0 < self.high < 10 else 1

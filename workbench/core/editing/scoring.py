@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import chain, product
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -21,21 +22,40 @@ from workbench.core.events import Job, Notice, Progress, relabel
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import continuations
 from workbench.core.sampling.options import SampleOptions
-from workbench.core.text.facts import Fact
+from workbench.core.text.facts import Fact, Question
 from workbench.core.text.records import Items
 
 _FLUENCY_EVERY, _FLUENCY_TEXTS, _FLUENCY_TOKENS = 20, 3, 40  # sampling takes longer than the edit
 _BULK_CHECK = 16, 63  # rows and tokens of the perplexity check
 
 
-def _questions(fact: Fact) -> list[tuple[str, str, str, str]]:
-    """The group, a prompt, the answer that should win after the edit, and its rival."""
+def _questions(fact: Fact) -> list[tuple[str, str, tuple[str, ...], str]]:
+    """The group, a prompt, the answers of which one should win after the edit, and their rival."""
     theirs = fact.neighbor_answers or [fact.answer] * len(fact.neighbors)
     return [
-        (GROUPS[0], fact.prompt, fact.new_answer, fact.answer),
-        *((GROUPS[1], prompt, fact.new_answer, fact.answer) for prompt in fact.paraphrases),
-        *((GROUPS[2], prompt, own, fact.new_answer) for prompt, own in zip(fact.neighbors, theirs, strict=True)),
+        (GROUPS[0], fact.prompt, (fact.new_answer,), fact.answer),
+        *((GROUPS[1], prompt, (fact.new_answer,), fact.answer) for prompt in fact.paraphrases),
+        *((GROUPS[2], prompt, (own,), fact.new_answer) for prompt, own in zip(fact.neighbors, theirs, strict=True)),
+        *((GROUPS[2], prompt, each.answers, fact.new_answer) for each in fact.locality for prompt in each.prompts),
     ]
+
+
+def _asked(question: Question) -> list[tuple[str, str]]:
+    return list(product(question.prompts, question.answers))
+
+
+def _answerable(fact: Fact, edited: Sequence[Fact]) -> Fact:
+    """Without the questions that need an edit which is not among these."""
+    if not any(each.needs for each in fact.portability):
+        return fact
+    made = {(each.subject.casefold(), each.new_answer) for each in edited}
+    kept = (x for x in fact.portability if all((subject.casefold(), new) in made for subject, new in x.needs))
+    return replace(fact, portability=tuple(kept))
+
+
+def _tell_of_unasked(facts: Sequence[Fact], asked: Sequence[Fact], reason: str) -> Job[None]:
+    if count := sum(len(one.portability) - len(other.portability) for one, other in zip(facts, asked, strict=True)):
+        yield Notice(f"Not scored: {count:,} of the questions, which need several facts, {reason}.")
 
 
 def _usable(model: Model, facts: Items[Fact]) -> Job[list[Fact]]:
@@ -43,28 +63,34 @@ def _usable(model: Model, facts: Items[Fact]) -> Job[list[Fact]]:
 
     def check(fact: Fact) -> None:
         statement_of(model, fact.prompt, fact.subject, fact.new_answer)
-        for _, prompt, *answers in _questions(fact):
-            for answer in filter(None, answers):
+        for _, prompt, answers, rival in _questions(fact):
+            for answer in filter(None, (*answers, rival)):
                 answer_ids(model, prompt, answer)
+        for pair in chain(*map(_asked, fact.portability)):
+            answer_ids(model, *pair)
 
     facts = facts.keeping(check)
-    for problem in facts.problems:
-        yield Notice(f"Left out: {facts.path.name}, {problem}.")
+    yield from facts.notices()
     said = iter((yield from first_words(model, [fact.prompt for fact in facts.items if not fact.answer])))
     return [fact if fact.answer else replace(fact, answer=next(said) or ".") for fact in facts.items]
 
 
 def measure(model: Model, fact: Fact, with_fluency: bool, lead: str = "") -> Job[Measures]:
     questions = _questions(fact)
-    pairs = [answer_ids(model, lead + prompt, answer) for _, prompt, *answers in questions for answer in answers]
-    scored = yield from relabel(likelihoods(model, pairs), None)
+    asked = [(prompt, answer) for _, prompt, answers, rival in questions for answer in (*answers, rival)]
+    asked += chain(*map(_asked, fact.portability))
+    pairs = [answer_ids(model, lead + prompt, answer) for prompt, answer in asked]
+    scored = dict(zip(asked, (yield from relabel(likelihoods(model, pairs), None)), strict=True))
     measures: Measures = {}
     for group in GROUPS:
-        own = [n for n, question in enumerate(questions) if question[0] == group]
-        duels = [(scored[2 * n], scored[2 * n + 1]) for n in own]
-        wins = [one.log_probability > rival.log_probability or one.tokens == rival.tokens for one, rival in duels]
-        measures[group] = float(mean(wins)) if own else None
-        measures[f"{group}_top1"] = float(mean(one.is_greedy for one, _ in duels)) if own else None
+        wins, tops = [], []
+        for _, prompt, answers, rival in (each for each in questions if each[0] == group):
+            own, other = [scored[prompt, answer] for answer in answers], scored[prompt, rival]
+            wins.append(any(x.log_probability > other.log_probability or x.tokens == other.tokens for x in own))
+            tops.append(any(each.is_greedy for each in own))
+        measures[group], measures[f"{group}_top1"] = (float(mean(each)) if each else None for each in (wins, tops))
+    if fact.portability:
+        measures["portability"] = float(mean(any(scored[x].is_greedy for x in _asked(q)) for q in fact.portability))
     if with_fluency:
         prompts = [lead + each for each in dict.fromkeys(fact.openings or [fact.prompt])][:_FLUENCY_TEXTS]
         options = SampleOptions(max_tokens=_FLUENCY_TOKENS, top_k=5, seed=0)
@@ -103,14 +129,16 @@ def score_each(
     if any(each.method == TOGETHER for each in variants):
         raise WorkbenchError(f"{TOGETHER} edits all facts together, so it cannot score each alone.")
     model, known = model.with_interventions(()), ScoreLog(log)
-    usable = yield from _usable(model, facts)
+    listed = yield from _usable(model, facts)
+    usable = [_answerable(fact, [fact]) for fact in listed]
+    yield from _tell_of_unasked(listed, usable, "while each is edited alone here")
     done: list[Scores] = []
     baselines: dict[int, Measures] = {}
     for options in variants:
         settings = {**vars(options), "method": options.variant, "corpus": options.corpus and str(options.corpus)}
         records: list[dict[str, Any]] = []
         for case, fact in enumerate(usable):
-            identity = {"model": model.identity(), "settings": {**settings, "force": force}, "fact": asdict(fact)}
+            identity = {"model": model.identity(), "settings": {**settings, "force": force}, "fact": _logged(fact)}
             if not (record := known.find(**identity)):
                 fluent = case % _FLUENCY_EVERY == 0
                 before = baselines[case] = baselines.get(case) or (yield from measure(model, fact, fluent))
@@ -124,6 +152,11 @@ def score_each(
     return done
 
 
+def _logged(fact: Fact) -> dict[str, Any]:
+    """A fact without further questions is written as it is in the logs that users already have."""
+    return {name: value for name, value in asdict(fact).items() if value or name not in ("locality", "portability")}
+
+
 def _edit_and_measure(
     model: Model, fact: Fact, options: EditOptions, before: Measures, force: bool
 ) -> Job[dict[str, Any]]:
@@ -135,7 +168,11 @@ def _edit_and_measure(
     yield from measure_keys(model, statement, options)
     result = yield from relabel(edit(model, *statement, options), None)
     if refused := None if force else result.fault:  # the model stays as it was, and the edit has failed
-        failed = [name for name, value in before.items() if name.startswith(GROUPS[:2]) and value is not None]
+        failed = [
+            name
+            for name, value in before.items()
+            if name.startswith((*GROUPS[:2], "portability")) and value is not None
+        ]
         after = {**before, **dict.fromkeys(failed, 0.0)}
     else:
         after = yield from measure(result.model, fact, fluent)
@@ -145,7 +182,9 @@ def _edit_and_measure(
 def keep_facts(model: Model, facts: Items[Fact], options: EditOptions) -> Job[Kept]:
     """Put all the facts into the model as one edit, and score them there."""
     options, bare = options.for_many(), model.with_interventions(())
-    usable, started = (yield from _usable(bare, facts)), time.perf_counter()
+    listed, started = (yield from _usable(bare, facts)), time.perf_counter()
+    usable = [_answerable(fact, listed) for fact in listed]
+    yield from _tell_of_unasked(listed, usable, "of which one was left out")
     statements = [statement_of(model, fact.prompt, fact.subject, fact.new_answer) for fact in usable]
     edited = yield from edit_many(bare, statements, f"{len(usable):,} facts from {facts.path.name}", options)
     seconds, records = (time.perf_counter() - started) / len(usable), []

@@ -4,7 +4,8 @@ import numpy as np
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.results import Rate
-from workbench.core.evaluation.tasks import CLASSES, Task
+from workbench.core.evaluation.task_examples import CLASSES
+from workbench.core.evaluation.tasks import Task
 from workbench.core.events import Job, Progress
 
 _FOLDS, _NEIGHBORS = 5, 15
@@ -19,7 +20,7 @@ def classification_baselines(task: Task) -> Job[dict[str, Rate]]:
     from sklearn.linear_model import LogisticRegression
     from sklearn.neighbors import KNeighborsClassifier
 
-    texts, known = (np.array([x.fields["prompt"] for x in each], object) for each in (task.examples.items, task.pool))
+    texts, known = (np.array([" ".join(x.texts) for x in each], object) for each in (task.examples.items, task.pool))
     golds, labels = (np.array([x.gold for x in each]) for each in (task.examples.items, task.pool))
     folds, rights = 1 if task.separate_pool else min(_FOLDS, len(texts)), dict[str, int]()
     for fold in range(folds):  # the examples are the first of a pool that is their own file

@@ -48,7 +48,7 @@ def _walk(model: Model, count: int, label: str, next_token: Callable[[int, np.nd
         yield Progress(label, step, count)
         with usual_kernels():
             logits = drawable(model, reader.logits(texts.ids[:, texts.start :])[0, 0])
-        texts.append([next_token(step, logits.double().softmax(-1).cpu().numpy())])
+        texts.append([next_token(step, logits.cpu().double().softmax(-1).numpy())])
     return list(texts.ids[0, len(start) :].tolist())
 
 

@@ -16,12 +16,12 @@ def token_losses(logits: Tensor, targets: Tensor) -> Tensor:
     return functional.cross_entropy(logits.flatten(0, -2), targets.flatten(), reduction="none")
 
 
-def mean_loss(model: Model, ids: Stored, at_most: int | None = None) -> Job[float]:
-    """Nats a token, in windows of one context laid end to end.
+def mean_loss(model: Model, ids: Stored, at_most: int | None = None, context: int | None = None) -> Job[float]:
+    """Nats a token, in windows of `context` tokens, by default the model's, laid end to end.
 
     Every token but the first is predicted once, or with `at_most`, at most about that many in evenly spread windows.
     """
-    context = model.network.config.context
+    context = context or model.network.config.context
     starts = range(0, len(ids) - 1, context)
     if at_most:
         starts = starts[:: -(-len(ids) // at_most)]

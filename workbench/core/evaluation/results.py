@@ -46,6 +46,7 @@ class TaskResult:
     outcomes: list[Outcome]
     too_long: list[str]  # the places of the examples that do not fit the context, and are left out
     problems: list[str]
+    notes: str = ""  # on the fields that were not used, and how the file was understood
 
     def rate(self, name: str = "right") -> Rate:
         return Rate(sum(getattr(each, name) for each in self.outcomes), len(self.outcomes))

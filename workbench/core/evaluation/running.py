@@ -1,40 +1,37 @@
 """Running a task on a model, and the curves made of several runs."""
 
-import re
-import string
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.likelihood import Likelihood, Pair, Scored, likelihoods
-from workbench.core.evaluation.recall import as_answer
+from workbench.core.evaluation.recall import answer_pairs, as_answer
 from workbench.core.evaluation.results import CurvePoint, Outcome, TaskResult
-from workbench.core.evaluation.tasks import SHORT_ANSWER, Example, Task, TaskOptions
+from workbench.core.evaluation.short_answers import is_complete, judged
+from workbench.core.evaluation.task_examples import SHORT_ANSWER, Example
+from workbench.core.evaluation.tasks import Task, TaskOptions, joined
 from workbench.core.events import Job, Progress, relabel
 from workbench.core.model.model import Model
-from workbench.core.sampling.decoding import continuations
+from workbench.core.sampling.decoding import texts_after
 from workbench.core.sampling.options import SampleOptions
 
-_GENERATED_TOGETHER, _SPARE_TOKENS = 16, 4
+_GENERATED_TOGETHER, _SPARE_TOKENS, _SOLUTION_TOKENS = 16, 4, 256
 
 
-def _pairs(model: Model, prompt: str, answers: Sequence[str]) -> list[Pair]:
-    """Each answer follows the prompt after one space. Where the two merge into one token, they are cut apart."""
-    ids, pairs = model.encode(prompt), []
-    for answer in answers:
-        joined = model.encode(f"{prompt} {answer}")
-        pairs.append((ids, joined[len(ids) :] if joined[: len(ids)] == ids else model.tokenizer.encode(f" {answer}")))
-    return pairs
-
-
-def normalized(answer: str) -> str:
-    """As SQuAD compares answers: without case, punctuation or articles."""
-    words = answer.casefold().translate(str.maketrans("", "", string.punctuation)).split()
-    return " ".join(word for word in words if word not in ("a", "an", "the")) or " ".join(words)
+def _pairs(model: Model, prompt: str, example: Example, has_rivals: bool) -> list[Pair]:
+    """What is scored: each choice; or the ending after each choice; or the one answer."""
+    if example.ending and has_rivals:
+        leads = [
+            prompt + each if prompt.endswith("\n\n") else joined(prompt, each, model.tokenizer.space)
+            for each in example.choices
+        ]
+        return [answer_pairs(model, lead, [example.ending])[0] for lead in leads]
+    return answer_pairs(model, prompt, example.choices if has_rivals else [example.solved])
 
 
 def _outcome(model: Model, task: Task, place: str, prompt: str, example: Example, scored: list[Likelihood]) -> Outcome:
@@ -44,18 +41,21 @@ def _outcome(model: Model, task: Task, place: str, prompt: str, example: Example
         by_length = int(np.argmax(np.divide(logs, [max(1, len(each)) for each in example.choices])))
         verdict = example.choices[best], best == example.gold, by_length == example.gold
     else:
-        verdict = as_answer(model, own).said, own.is_greedy, own.is_greedy
+        verdict = as_answer(model, own).said + "…" * (not own.is_greedy), own.is_greedy, own.is_greedy
     return Outcome(place, prompt, example.answer, *verdict, logs, own.log_probability, own.is_greedy)
 
 
 def run_task(model: Model, task: Task, options: TaskOptions) -> Job[TaskResult]:
     """Yields the TaskResult as it fills in."""
-    result = TaskResult(model.title, task.kind, [], [], list(task.examples.problems))
+    result = TaskResult(
+        model.title, task.kind, [], [], list(task.examples.problems), task.examples.notes and task.examples.about
+    )
     asked: list[tuple[str, str, Example, list[Pair]]] = []
-    for place, example, prompt in zip(task.examples.places, task.examples.items, task.prompts(options), strict=True):
+    prompts = task.prompts(options, model.tokenizer.space)
+    for place, example, prompt in zip(task.examples.places, task.examples.items, prompts, strict=True):
         yield Progress("Reading the task", len(asked), len(task.examples.items))
         try:
-            pairs = _pairs(model, prompt, example.choices if task.has_rivals else [example.answer])
+            pairs = _pairs(model, prompt, example, task.has_rivals)
         except WorkbenchError as error:
             result.problems.append(f"{place}: {str(error).rstrip('.')}")
             continue
@@ -83,25 +83,26 @@ def run_task(model: Model, task: Task, options: TaskOptions) -> Job[TaskResult]:
                 del waiting[:count]
             for start in range(first, len(outcomes), _GENERATED_TOGETHER) if task.kind == SHORT_ANSWER else ():
                 batch = slice(start, min(len(outcomes), start + _GENERATED_TOGETHER))
-                length = max(len(pairs[0][1]) for *_, pairs in asked[batch]) + _SPARE_TOKENS
-                outcomes[batch] = yield from _generated(model, outcomes[batch], [x[2] for x in asked[batch]], length)
+                examples = [each[2] for each in asked[batch]]
+                outcomes[batch] = yield from _generated(model, task, outcomes[batch], examples)
             if outcomes:
                 yield replace(result, outcomes=list(outcomes))
     return replace(result, outcomes=outcomes)
 
 
-def _generated(model: Model, outcomes: list[Outcome], examples: list[Example], length: int) -> Job[list[Outcome]]:
-    """A short answer is the greedy text up to the end of its line or sentence."""
-    greedy, judged = SampleOptions(max_tokens=length, temperature=0), []
-    texts = yield from relabel(continuations(model, [each.prompt for each in outcomes], greedy), None)
-    for outcome, example, text in zip(outcomes, examples, texts, strict=True):
-        line = text.strip().partition("\n")[0]
-        readings = [re.split(r"[.!?](?:\s|$)", line)[0], line]
-        matching = [each for each in readings if normalized(each) in map(normalized, example.choices)]
-        judged.append(
-            replace(outcome, said=(matching or readings)[0], right=bool(matching), right_normalized=bool(matching))
-        )
-    return judged
+def _generated(model: Model, task: Task, outcomes: list[Outcome], examples: list[Example]) -> Job[list[Outcome]]:
+    """The verdicts on what greedy decoding writes."""
+    longest = max(len(model.tokenizer.encode(each)) for each in (max(x.choices, key=len) for x in examples))
+    length = _SOLUTION_TOKENS if task.final else min(_SOLUTION_TOKENS, longest + _SPARE_TOKENS)
+    greedy = SampleOptions(max_tokens=length, temperature=0)
+    prompts = [model.encode(each.prompt) for each in outcomes]
+    job = texts_after(model.packed, prompts, greedy, partial(is_complete, final=task.final))
+    texts = yield from relabel(job, None)
+    verdicts = [judged(text, each.choices, task.final) for text, each in zip(texts, examples, strict=True)]
+    return [
+        replace(outcome, said=said, right=right, right_normalized=right)
+        for outcome, (said, right) in zip(outcomes, verdicts, strict=True)
+    ]
 
 
 def shots_curve(model: Model, task: Task, options: TaskOptions) -> Job[list[CurvePoint]]:

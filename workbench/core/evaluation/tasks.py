@@ -2,49 +2,42 @@
 
 import random
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.task_examples import (
+    CHOICE,
+    CLASSES,
+    KEYS,
+    KINDS,
+    Example,
+    examples_of,
+    with_classes,
+)
 from workbench.core.settings import MAX_SEED, Checked, one_of, setting
 from workbench.core.text.fact_world import FACT_WORLD, invent_facts
-from workbench.core.text.record_files import RECORD_READERS, NoHeaderError, folded, suffix_of
-from workbench.core.text.records import Fields, Items, open_records, read_items
+from workbench.core.text.files import suffix_of
+from workbench.core.text.hub_data import is_on_hub
+from workbench.core.text.record_files import RECORD_READERS, folded
+from workbench.core.text.records import Items, NoLayoutError, RecordOptions, read_records
 
-KINDS = CHOICE, LAST_WORD, CLASSES, SHORT_ANSWER = "multiple choice", "last word", "classification", "short answer"
-ROLES = {
-    "prompt": ("query", "context", "prompt", "question", "instruction", "goal", "sentence", "text", "input"),
-    "choices": ("choices", "options", "endings"),
-    "answer": ("gold", "continuation", "answer", "label", "target", "output", "answers"),
-}
-_SENTIMENTS = {"0": "negative", "1": "positive"}
-_MOST_CLASSES, _UNNAMED = 100, ("text", "label")
+ROLES = ("prompt", "choices", "answer")
+_ANSWER_COLUMNS = {"gold", "continuation", "answer", "label", "target", "output", "answers"}
+_SLOT = re.compile(r"\{(\w[\w -]*)\}")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaskOptions(Checked):
+class TaskOptions(RecordOptions, Checked):
     shots: int = setting(0, "Shots", "How many solved examples stand before each question.", 0, 256)
     seed: int = setting(0, "Seed", "Fixes which examples those are.", 0, MAX_SEED)
     limit: int | None = setting(None, "Examples", "Take the first so many records.", 1, 10**8)
-    kind: str | None = one_of(None, "Kind", "By default it follows from the columns.", *KINDS)
+    kind: str | None = one_of(None, "Kind", "By default it follows from the layout.", *KINDS)
+    key: str | None = one_of(None, "Answer key", "How the answer column names the right choice.", *KEYS)
     template: str | None = None  # {prompt}, or any {column}; the answer follows it after one space
     labels: tuple[str, ...] = ()  # a word for each class, in the order of their sorted values
-    columns: Mapping[str, str] = field(default_factory=dict)  # role: a column's name, or for choices, "a,b,c"
     train: str | None = None  # a file to take the shots from, and to fit the baselines on
     random_labels: bool = False
-
-
-@dataclass(frozen=True)
-class Example:
-    fields: Mapping[str, str]  # `prompt`, and each column that holds text
-    choices: tuple[str, ...]  # with no rivals: the answer, then any others that count as right
-    gold: int
-
-    @property
-    def answer(self) -> str:
-        return self.choices[self.gold]
 
 
 @dataclass(frozen=True)
@@ -55,6 +48,7 @@ class Task:
     examples: Items[Example]
     pool: list[Example]  # where shots come from: the training file, or else the whole of the task's own
     separate_pool: bool
+    final: str = ""  # what marks the answer at the end of a worked solution
 
     @property
     def has_rivals(self) -> bool:
@@ -66,86 +60,47 @@ class Task:
                 raise WorkbenchError(f"The template names {match[0]}; there are {', '.join(example.fields)}.")
             return example.fields[folded(match[1])]
 
-        return re.sub(r"\{(\w[\w -]*)\}", fill, self.template).rstrip(" ")
+        return _SLOT.sub(fill, self.template).rstrip(" ")
 
-    def prompts(self, options: TaskOptions) -> list[str]:
+    def prompts(self, options: TaskOptions, space: str = " ") -> list[str]:
         """All share the same shots, but for an example that is one of them: it gets a spare in its own place."""
         if options.shots + (not self.separate_pool) > len(self.pool):
             raise WorkbenchError(f"{options.shots} shots need more than the {len(self.pool)} examples there are.")
         rng = random.Random(options.seed)
         order, solved = rng.sample(self.pool, len(self.pool))[: options.shots + 1], []
         for each in order:
-            wrong = rng.choice(each.choices) if self.has_rivals else rng.choice(self.pool).answer
-            solved.append((self.question(each), wrong if options.random_labels else each.answer))
-        questions = map(self.question, self.examples.items)
-        return ["".join([f"{q} {a}\n\n" for q, a in solved if q != own][: options.shots]) + own for own in questions]
+            wrong = rng.choice(each.choices) if self.has_rivals else rng.choice(self.pool).solved
+            answer = each.ended(wrong) if options.random_labels else each.solved
+            solved.append((self._identity(each), f"{joined(self.question(each), answer, space)}\n\n"))
+        return [
+            "".join([shot for who, shot in solved if who != self._identity(each)][: options.shots])
+            + self.question(each)
+            for each in self.examples.items
+        ]
+
+    def _identity(self, example: Example) -> object:
+        return self.question(example) or example.choices
+
+    def preview(self, options: TaskOptions) -> str:
+        """The first example as the model reads it, then how the file was understood."""
+        first, examples = self.examples.items[0], self.examples
+        prompt = replace(self, examples=replace(examples, items=[first])).prompts(options)[0]
+        choices = " | ".join(first.choices) + f" ▸ {first.ending}" * bool(first.ending)
+        return f"{prompt} ▸ {choices}\n\n({self.kind}) {examples.about} {examples.summary}".strip()
 
 
-def _records(path: Path, columns: Mapping[str, str]) -> Items[Fields]:
-    named = [folded(name) for text in columns.values() for name in text.split(",")]
-    records = open_records(path, [*named, *chain(*ROLES.values())], unnamed=_UNNAMED)
-    return read_items(path, records, lambda record: record)
+def joined(prompt: str, answer: str, space: str) -> str:
+    return prompt + space + answer if prompt else answer
 
 
-def columns_of(path: str | Path) -> list[str]:
-    """For a column picker, whatever the columns are called."""
-    records = islice(open_records(Path(path), None), 20)
-    return list({folded(name): 0 for _, record in records if isinstance(record, dict) for name in record})
-
-
-def is_task(source: str | Path) -> bool:
-    """Whether it has a column of answers, or is a table of texts and labels with no header. If not, it is a text."""
-    if source == FACT_WORLD or suffix_of(Path(source)) not in RECORD_READERS:
+def is_task(source: str | Path, encoding: str | None = None) -> bool:
+    """Whether it has a task's layout, or at least a column of answers. If not, it is a text."""
+    if source == FACT_WORLD or not (is_on_hub(source) or suffix_of(Path(source)) in RECORD_READERS):
         return source == FACT_WORLD
     try:
-        records = islice(open_records(Path(source), list(chain(*ROLES.values())), unnamed=_UNNAMED), 20)
-        return any(
-            isinstance(record, dict) and set(map(folded, record)) & set(ROLES["answer"]) for _, record in records
-        )
-    except NoHeaderError:
-        return False
-
-
-def _roles(found: Items[Fields], columns: Mapping[str, str]) -> dict[str, list[str]]:
-    present = list({name: 0 for record in found.items[:20] for name in record.values})
-    if unknown := columns.keys() - ROLES.keys():
-        raise WorkbenchError(f"There is no role {min(unknown)!r}. Use {', '.join(ROLES)}.")
-    roles = {role: [name for name in usual if name in present][:1] for role, usual in ROLES.items()}
-    roles |= {role: list(map(folded, text.split(","))) for role, text in columns.items() if text}
-    for role, names in roles.items():
-        if not set(names) <= set(present) or (not names and role != "choices"):
-            raise WorkbenchError(f"{found.path} has no {role} column; it has {', '.join(present)[:200]}. Name it.")
-    return roles
-
-
-def _example(record: Fields, roles: dict[str, list[str]]) -> Example:
-    texts = {name: str(value) for name, value in record.values.items() if isinstance(value, str | int | float)}
-    texts["prompt"] = record.text(*roles["prompt"])
-    answers = record.texts(*roles["answer"]) or (record.text(*roles["answer"]),)
-    if not roles["choices"]:
-        answers = (record.label("label"),) if roles["answer"] == ["label"] else answers
-        return Example(texts, tuple(each.strip() for each in answers), 0)
-    choices = tuple(each.strip() for name in roles["choices"] for each in record.texts(name))
-    if len(choices) < 2:
-        raise WorkbenchError("there are fewer than two choices")
-    gold = answers[0].strip()
-    gold = gold if gold in choices or not gold[:1].isdecimal() else record.label(*roles["answer"])
-    spellings = [list(map(str, range(len(choices)))), list(choices), [chr(65 + n) for n in range(len(choices))]]
-    if gold.isdecimal() and not isinstance(record.get(*roles["answer"]), int) and gold in choices:
-        spellings.reverse()  # as text, it is the answer itself and not its place
-    place = next((each.index(gold) for each in spellings if gold in each), None)
-    if place is None:
-        raise WorkbenchError(f"the answer {gold!r} is not a choice, its letter, or its place counted from 0")
-    return Example(texts, choices, place)
-
-
-def _examples(found: Items[Fields], roles: dict[str, list[str]]) -> Items[Example]:
-    kept = found.keeping(lambda record: _example(record, roles))
-    return Items(kept.path, [_example(record, roles) for record in kept.items], kept.places, kept.problems)
-
-
-def _with_classes(examples: Sequence[Example], words: Mapping[str, str]) -> list[Example]:
-    return [replace(x, choices=tuple(words.values()), gold=list(words).index(x.answer.casefold())) for x in examples]
+        return bool(read_records(source, KINDS, RecordOptions(encoding=encoding), limit=200))
+    except NoLayoutError as error:
+        return not _ANSWER_COLUMNS.isdisjoint(error.present)
 
 
 def fact_task() -> Items[Example]:
@@ -154,38 +109,53 @@ def fact_task() -> Items[Example]:
     choices = {
         fact.relation: tuple(sorted({f.answer for f in facts if f.relation == fact.relation})) for fact in facts[:3]
     }
-    examples = [Example({"prompt": f.prompt}, choices[f.relation], choices[f.relation].index(f.answer)) for f in facts]
+    examples = [
+        Example({"prompt": f.prompt}, choices[f.relation], choices[f.relation].index(f.answer), texts=(f.prompt,))
+        for f in facts
+    ]
     return Items(Path(FACT_WORLD), examples, [f"fact {n}" for n in range(1, len(facts) + 1)], [])
 
 
-def read_task(source: str | Path, options: TaskOptions) -> Task:
-    """`source` is a JSON, JSON Lines, CSV or TSV file, or `facts`."""
-    template, pool = "{prompt}", None
+def _read(source: str | Path, options: TaskOptions) -> Items[Example]:
     if source == FACT_WORLD:
-        found, kind = fact_task(), options.kind or CHOICE
-    else:
-        records = _records(Path(source), options.columns)
-        roles = _roles(records, options.columns)
-        found = _examples(records, roles)
-        if options.train:
-            others = _records(Path(options.train), options.columns)
-            pool = _examples(others, _roles(others, options.columns)).items
-        usual = CHOICE if roles["choices"] else {"continuation": LAST_WORD, "label": CLASSES}.get(roles["answer"][0])
-        kind = options.kind or usual or SHORT_ANSWER
-        if kind == CHOICE and not roles["choices"]:
-            raise WorkbenchError(f"{source} has no choices column. Name it.")
-    if kind in (LAST_WORD, SHORT_ANSWER) and (source == FACT_WORLD or roles["choices"]):
-        found = replace(found, items=[replace(each, choices=(each.answer,), gold=0) for each in found.items])
+        return fact_task()
+    return examples_of(read_records(source, KINDS, options), options.key)
+
+
+def read_task(source: str | Path, options: TaskOptions) -> Task:
+    """`source` is a record file, a hub data set, or `facts`."""
+    found, pool = _read(source, options), None
+    layout = found.layout
+    own_kind, template = (layout.kind, layout.template) if layout else (CHOICE, "{prompt}")
+    kind = options.kind or own_kind
+    if options.train:
+        pool = _read_pool(options.train, options, found)
+    if kind == CHOICE and own_kind != CHOICE:
+        raise WorkbenchError(f"{source} has no choices column. Name it.")
     if kind == CLASSES:
-        values = sorted({each.answer.casefold() for each in [*found.items, *(pool or ())]})
-        words = options.labels or [_SENTIMENTS[value] if values == list(_SENTIMENTS) else value for value in values]
-        if not 2 <= len(values) <= _MOST_CLASSES or len(words) != len(values):
-            raise WorkbenchError(
-                f"There are {len(values)} classes ({', '.join(values)[:200]}) and {len(words)} label words. "
-                f"Classification needs one for each, and 2 to {_MOST_CLASSES} classes."
-            )
-        named = dict(zip(values, words, strict=True))
-        found, pool = replace(found, items=_with_classes(found.items, named)), pool and _with_classes(pool, named)
-        template = "{prompt}\nSentiment:" if list(words) == list(_SENTIMENTS.values()) else "{prompt}\nLabel:"
+        found, pool = with_classes(found, pool, options.labels)
+        if layout and layout.general and layout.template in ("{prompt}", "{prompt}\nLabel:"):
+            sentiment = found.items[0].choices == ("negative", "positive")
+            template = "{prompt}\nSentiment:" if sentiment else "{prompt}\nLabel:"
+    elif kind != CHOICE and own_kind == CHOICE:
+        found = found.map(lambda each: replace(each, choices=(each.solved,), gold=0, ending=""))
+    template = options.template or template
+    _name_unused(found, template, layout.template if layout else "")
     taken = replace(found, items=found.items[: options.limit], places=found.places[: options.limit])
-    return Task(Path(source).name, kind, options.template or template, taken, pool or found.items, pool is not None)
+    final = layout.final if layout else ""
+    return Task(Path(source).name, kind, template, taken, (pool or found).items, pool is not None, final)
+
+
+def _read_pool(source: str, options: TaskOptions, task: Items[Example]) -> Items[Example]:
+    pool = _read(source, options)
+    if pool.notes or pool.problems:
+        task.remarks.append(f"For the shots: {pool.about} {pool.summary}".strip())
+    return pool
+
+
+def _name_unused(found: Items[Example], template: str, usual: str) -> None:
+    """A user's template may read fields that the layout does not, and may leave out some that it does."""
+    named, first = set(map(folded, _SLOT.findall(template))), found.items[0].fields
+    found.unused.difference_update(named)
+    shown = {first.get(name) for name in named}
+    found.unused.update(f"{{{name}}}" for name in _SLOT.findall(usual) if first.get(name) not in shown)

@@ -9,6 +9,7 @@ from workbench.core.inspection.reading import Reading, read
 from workbench.core.inspection.views import Attention, Floats
 from workbench.core.model.interventions import Unit
 from workbench.core.model.model import Model
+from workbench.core.text.prompts import Prompt
 
 _THUMBNAIL_SIDE = 48
 
@@ -29,7 +30,7 @@ def _patterns(model: Model, reading: Reading, layer: int, head: int | None, weig
     return functional.normalize(patterns * (values @ writers).norm(dim=-1)[:, None], p=1, dim=-1)
 
 
-def attention(model: Model, prompt: str, head: Unit, weighted: bool = False) -> Job[Attention]:
+def attention(model: Model, prompt: Prompt, head: Unit, weighted: bool = False) -> Job[Attention]:
     """One head. Weighted, each key's share is multiplied by the norm of what its value writes, then rescaled."""
     head.check(model.network.config)
     reading = yield from read(model, prompt)
@@ -38,7 +39,7 @@ def attention(model: Model, prompt: str, head: Unit, weighted: bool = False) -> 
     return Attention(head, reading.labels, pattern, (q * q.shape[-1] ** -0.5).numpy(), k.numpy().copy())
 
 
-def attention_thumbnails(model: Model, prompt: str, weighted: bool = False) -> Job[Floats]:
+def attention_thumbnails(model: Model, prompt: Prompt, weighted: bool = False) -> Job[Floats]:
     """[layers, heads, t, t]: every pattern, max-pooled if it is large."""
     reading, thumbnails = (yield from read(model, prompt)), []
     pool = -(-len(reading.ids) // _THUMBNAIL_SIDE)

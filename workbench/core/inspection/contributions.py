@@ -1,30 +1,45 @@
 """A logit as the sum of what each part of the model writes to the residual."""
 
 import torch
+from torch import Tensor
 
 from workbench.core.events import Job
 from workbench.core.inspection.attention import output_matrices
 from workbench.core.inspection.memories import best_neurons, value_effects
-from workbench.core.inspection.reading import read
-from workbench.core.inspection.readout import answer_token, direction
+from workbench.core.inspection.reading import read, read_on
+from workbench.core.inspection.readout import as_target, centred_row, direction, target
 from workbench.core.inspection.views import Contributions
 from workbench.core.model.model import Model
+from workbench.core.text.prompts import Prompt
 
 
-def contributions(model: Model, prompt: str, token: int = -1, answer: str = "", rival: str = "") -> Job[Contributions]:
-    """To the logit of `answer` (by default the likeliest token), less that of `rival` if there is one.
+def contributions(
+    model: Model, prompt: Prompt, token: int = -1, answer: str = "", rival: str = ""
+) -> Job[Contributions]:
+    """To the logit of `answer` (by default the likeliest token), less that of `rival` or else the mean logit.
 
-    Only the direct path counts, with the final norm's scale held at its actual value.
+    Two words are compared at the first token in which they differ.     Only the direct path counts, with the final
+    norm's scale held at its actual value.
     """
     model.network.config.require_additive_residual("Splitting a logit")
     reading, network = (yield from read(model, prompt)), model.network
     token = reading.place(token)
+    real, before = model.tokenizer.vocab_size, reading.ids[: token + 1]
+    if answer.strip():
+        wanted = target(model, answer, rival, before)
+    else:
+        ids = [int(network.unembed(reading.at(reading.layers[-1], "resid_post")[token])[:real].argmax())]
+        ids += [target(model, rival, after=before).first] if rival.strip() else []
+        wanted = as_target(model, *ids)
+    reading, token = yield from read_on(model, reading, token, wanted.lead)
     final = reading.at(reading.layers[-1], "resid_post")[token]
-    logits = network.unembed(final)
-    ids = [answer_token(model, answer) if answer.strip() else int(logits[: model.tokenizer.vocab_size].argmax())]
-    ids += [answer_token(model, rival)] if rival.strip() else []
-    signs = model.tensor([1.0, -1.0][: len(ids)])
-    row = signs @ network.unembedding[ids].float()
+
+    def contrast(values: Tensor) -> Tensor:
+        """Raising all logits alike changes no probability, so one logit means nothing without another."""
+        first, *other = values[wanted.tokens].float()
+        return first - (other[0] if other else values[:real].mean(0, dtype=torch.float32))
+
+    row = contrast(network.unembedding) if wanted.tokens[1:] else centred_row(model, wanted.tokens[0])
     towards = direction(model, row, final)
 
     heads = [
@@ -36,11 +51,11 @@ def contributions(model: Model, prompt: str, token: int = -1, answer: str = "", 
     if network.final_norm.bias is not None:
         biases += float(network.final_norm.bias.float() @ row)
     if network.head_bias is not None:
-        biases += float(signs @ network.head_bias[ids].float())
+        biases += float(contrast(network.head_bias))
     return Contributions(
-        answer=model.tokenizer.label(ids[0]),
-        rival=model.tokenizer.label(ids[1]) if ids[1:] else None,
-        logit=float(signs @ logits[ids]),
+        answer=wanted.labels[0],
+        rival=wanted.labels[1] if wanted.labels[1:] else None,
+        logit=float(contrast(network.unembed(final))),
         embedding=float(reading.sites["embed"][token].float() @ towards),
         biases=biases,
         heads=torch.stack(heads).cpu().numpy(),

@@ -23,7 +23,7 @@ def findings(model: Model) -> Job[Findings]:
         endings = np.asarray(index.ids[places[layer][fired[layer].all(-1)]])  # of keys with a full set of triggers
         if len(endings):
             same_token[layer] = (endings[:, :, None] == endings[:, None]).mean(-1).max(-1).mean()
-        alive = np.flatnonzero(fired[layer, :, 0] & (places[layer, :, 0] + 1 < len(index.ids)))
+        alive = np.flatnonzero(fired[layer, :, 0] & index.has_next(places[layer, :, 0]))
         chosen = np.random.default_rng(0).permutation(alive)[:_VALUES_A_LAYER]
         for first in range(0, len(chosen), _BATCH):
             yield Progress("Comparing keys with values", layer, config.layers)

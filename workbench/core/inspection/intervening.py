@@ -8,11 +8,12 @@ from workbench.core.events import Job
 from workbench.core.inspection.reading import read
 from workbench.core.model.interventions import Intervention, Unit
 from workbench.core.model.model import Model
+from workbench.core.text.prompts import Prompt
 
 _SHIFTS = 5
 
 
-def intervene(model: Model, change: str, prompt: str = "", token: int = -1) -> Job[Model]:
+def intervene(model: Model, change: str, prompt: Prompt = "", token: int = -1) -> Job[Model]:
     """The model with one more intervention.
 
     `L3.N5*0` zeroes a neuron, `L3.H2*1.5` scales a head, and `L3.N5=4` pins a neuron's coefficient.
@@ -35,7 +36,7 @@ def intervene(model: Model, change: str, prompt: str = "", token: int = -1) -> J
     return model.with_interventions([*model.interventions, Intervention(unit, level, held)])
 
 
-def shifts(model: Model, prompt: str) -> Job[list[tuple[str, float, float]]]:
+def shifts(model: Model, prompt: Prompt) -> Job[list[tuple[str, float, float]]]:
     """(token, probability without the interventions, with them) for the likeliest next tokens of either."""
     before = (yield from read(model.with_interventions(()), prompt)).last_logits.softmax(-1)
     after = (yield from read(model, prompt)).last_logits.softmax(-1)

@@ -5,16 +5,17 @@ import torch
 
 from workbench.core.evaluation.loss import token_losses
 from workbench.core.events import Job, Progress
-from workbench.core.inspection.reading import read
-from workbench.core.inspection.readout import answer_token
+from workbench.core.inspection.reading import read, read_on
+from workbench.core.inspection.readout import as_target, target
 from workbench.core.inspection.views import Lens, Surprise
 from workbench.core.model.model import Model
+from workbench.core.text.prompts import Prompt
 
 _BATCH_CELLS = 64
 _BULK_CELLS = 256  # faster for each cell, but too long a turn for the window, which asks for a page
 
 
-def lens(model: Model, prompt: str, token: int = -1, answer: str = "", columns: int | None = None) -> Job[Lens]:
+def lens(model: Model, prompt: Prompt, token: int = -1, answer: str = "", columns: int | None = None) -> Job[Lens]:
     """What each layer would predict if it were the last: its own residual goes through the final norm and head.
 
     With `columns`, only the page of that many positions which holds `token` is computed.
@@ -30,20 +31,26 @@ def lens(model: Model, prompt: str, token: int = -1, answer: str = "", columns: 
         tops.append(model.network.unembed(cells).softmax(-1)[:, :real].max(-1))
     probability, ids = (torch.cat(parts).view(len(residuals), -1).cpu() for parts in zip(*tops, strict=True))
 
-    through_layers = model.network.unembed(residuals[:, token - first]).softmax(-1)
-    wanted = answer_token(model, answer) if answer.strip() else int(ids[-1, token - first])
+    aim = (
+        target(model, answer, after=reading.ids[: token + 1])
+        if answer.strip()
+        else as_target(model, int(ids[-1, token - first]))
+    )
+    (wanted,), (longer, place) = aim.tokens, (yield from read_on(model, reading, token, aim.lead))
+    states = torch.stack([longer.at(layer, "resid_post")[place] for layer in longer.layers])
+    through_layers = model.network.unembed(states).softmax(-1)
     return Lens(
         first=first,
         labels=reading.labels[first:end],
         top=[list(map(model.tokenizer.label, row)) for row in ids.tolist()],
         top_probability=probability.numpy(),
-        answer=model.tokenizer.label(wanted),
+        answer=aim.labels[0],
         answer_probability=through_layers[:, wanted].cpu().numpy().copy(),
         answer_rank=((through_layers > through_layers[:, wanted, None]).sum(-1) + 1).tolist(),
     )
 
 
-def token_surprise(model: Model, prompt: str, token: int = -1) -> Job[Surprise]:
+def token_surprise(model: Model, prompt: Prompt, token: int = -1) -> Job[Surprise]:
     """Each token's loss given those before it. Yields a Surprise as it fills in, starting around `token`."""
     reading = yield from read(model, prompt)
     final, ids = reading.at(reading.layers[-1], "resid_post"), model.tensor(reading.ids)

@@ -4,18 +4,19 @@ import torch
 from torch import Tensor
 
 from workbench.core.events import Job
-from workbench.core.inspection.reading import read
+from workbench.core.inspection.reading import read, read_on
 from workbench.core.inspection.readout import (
-    answer_token,
     centred_row,
     direction,
     extreme_tokens,
+    target,
     value_logits,
 )
 from workbench.core.inspection.views import Memories, Neuron, NeuronPage
 from workbench.core.model.interventions import Unit
 from workbench.core.model.model import Model
 from workbench.core.model.notes import read_notes
+from workbench.core.text.prompts import Prompt
 
 _LISTED = 40
 
@@ -48,36 +49,39 @@ def _listed(model: Model, scores: Tensor, coefficients: Tensor) -> list[Neuron]:
     ]
 
 
-def memories(model: Model, prompt: str, token: int = -1, layer: int | None = None, answer: str = "") -> Job[Memories]:
+def memories(
+    model: Model, prompt: Prompt, token: int = -1, layer: int | None = None, answer: str = ""
+) -> Job[Memories]:
     """The memories at one token that add most to the residual or, given an answer, to its logit."""
     Unit("neuron", layer or 0, 0).check(model.network.config)
     reading, norms = (yield from read(model, prompt)), _value_norms(model)
     token, posts = reading.place(token), [reading.at(each, "mlp.post") for each in reading.layers]
-    coefficients = torch.stack([post[token] for post in posts]).float()
-    wanted = answer_token(model, answer) if answer.strip() else None
+    wanted = target(model, answer, after=reading.ids[: token + 1]) if answer.strip() else None
+    longer, place = yield from read_on(model, reading, token, wanted.lead if wanted else [])
+    coefficients = torch.stack([longer.at(each, "mlp.post")[place] for each in longer.layers]).float()
     if wanted is None:
         scores = coefficients.abs() * norms
     else:
         model.network.config.require_additive_residual("Ranking by effect")
-        final = reading.at(reading.layers[-1], "resid_post")[token]
-        scores = coefficients * value_effects(model, direction(model, centred_row(model, wanted), final))
+        final = longer.at(longer.layers[-1], "resid_post")[place]
+        scores = coefficients * value_effects(model, direction(model, centred_row(model, wanted.tokens[0]), final))
     if layer is not None:
         scores[:layer] = scores[layer + 1 :] = 0
     strongest = torch.stack([(post.abs() * norm).amax(-1) for post, norm in zip(posts, norms, strict=True)])
-    label = None if wanted is None else model.tokenizer.label(wanted)
+    label = wanted.labels[0] if wanted else None
     return Memories(reading.labels, token, label, strongest.cpu().numpy(), _listed(model, scores, coefficients))
 
 
-def promoters(model: Model, prompt: str, word: str, token: int = -1) -> Job[tuple[str, list[Neuron]]]:
+def promoters(model: Model, prompt: Prompt, word: str, token: int = -1) -> Job[tuple[str, list[Neuron]]]:
     """A word's token, and the neurons whose values point most nearly towards it, by cosine."""
-    wanted, reading = answer_token(model, word), (yield from read(model, prompt))
+    wanted, reading = target(model, word).tokens[0], (yield from read(model, prompt))
     towards = direction(model, centred_row(model, wanted))
     cosines = value_effects(model, towards / towards.norm()) / _value_norms(model).clamp(min=1e-12)
     coefficients = torch.stack([reading.at(layer, "mlp.post")[reading.place(token)] for layer in reading.layers])
     return model.tokenizer.label(wanted), _listed(model, cosines, coefficients)
 
 
-def neuron_page(model: Model, prompt: str, neuron: Unit) -> Job[NeuronPage]:
+def neuron_page(model: Model, prompt: Prompt, neuron: Unit) -> Job[NeuronPage]:
     """All about one neuron. Triggers and the histogram come from the model's trigger index, once it has one."""
     neuron.check(model.network.config)
     reading, index = (yield from read(model, prompt)), model.derived.get("triggers")

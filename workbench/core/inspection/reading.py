@@ -17,6 +17,7 @@ from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import write_tensors
 from workbench.core.model.transformer import Attention, Transformer, attention_scores
 from workbench.core.sampling.decoding import likeliest
+from workbench.core.text.prompts import Prompt
 
 MAX_TOKENS = 1024  # patterns grow with the square of this
 _KEPT_SITES = ("attn.q", "attn.k", "attn.v", "attn.z", "mlp.post", "resid_post")
@@ -75,19 +76,19 @@ class Reading:
 class _Slot:
     """A reading that may be under way. Whichever job wants it takes it further, so none is made twice."""
 
-    prompt: str
+    ids: list[int]
     job: Job[Reading]
     latest: Reading | None  # once `done`, of this prompt; until then, of an earlier one
     done: bool = False
 
 
-def read(model: Model, prompt: str) -> Job[Reading]:
+def read(model: Model, prompt: Prompt) -> Job[Reading]:
     slots: dict[object, _Slot] = model.derived.setdefault("readings", {})
     state = model.edits, model.interventions
-    slot = slots.pop(state, None)
-    if slot is None or slot.prompt != prompt:
+    ids, slot = model.encode(prompt), slots.pop(state, None)
+    if slot is None or slot.ids != ids:
         earlier = slot.latest if slot else None
-        slot = _Slot(prompt, _read(model, prompt, earlier), earlier)
+        slot = _Slot(ids, _read(model, ids, earlier), earlier)
     slots[state] = slot
     for old in list(slots)[:-2]:  # two are kept: with and without a change
         del slots[old]
@@ -97,7 +98,7 @@ def read(model: Model, prompt: str) -> Job[Reading]:
         except StopIteration as stop:
             slot.latest, slot.done = stop.value, True
         except BaseException:
-            slot.job = _read(model, prompt, slot.latest)  # whoever asks next meets the failure for themselves
+            slot.job = _read(model, ids, slot.latest)  # whoever asks next meets the failure for themselves
             raise
         else:
             yield event
@@ -105,8 +106,16 @@ def read(model: Model, prompt: str) -> Job[Reading]:
     return slot.latest
 
 
-def _read(model: Model, prompt: str, earlier: Reading | None) -> Job[Reading]:
-    network, whole = model.network, model.encode(prompt)
+def read_on(model: Model, reading: Reading, token: int, more: list[int]) -> Job[tuple[Reading, int]]:
+    """The reading as it would be if these ids followed that token, and the place of the last. It is not kept."""
+    if not more:
+        return reading, token
+    longer = yield from _read(model, reading.ids[: token + 1] + more, reading)
+    return longer, len(longer.ids) - 1
+
+
+def _read(model: Model, whole: list[int], earlier: Reading | None) -> Job[Reading]:
+    network = model.network
     ids, layers = whole[-min(network.config.context, MAX_TOKENS) :], range(network.config.layers)
     same = map(operator.eq, earlier.ids if earlier else (), ids[:-1])
     known = sum(takewhile(bool, same))
@@ -130,13 +139,13 @@ def _read(model: Model, prompt: str, earlier: Reading | None) -> Job[Reading]:
     return Reading(ids, labels, len(whole) - len(ids), sites, network.unembed(residual[0, -1]), network)
 
 
-def predict(model: Model, prompt: str) -> Job[Prediction]:
+def predict(model: Model, prompt: Prompt) -> Job[Prediction]:
     reading = yield from read(model, prompt)
     return Prediction(reading.ids, reading.labels, reading.dropped, likeliest(model, reading.last_logits.softmax(-1)))
 
 
 def inspect(
-    model: Model, prompt: str, out: str | Path | None = None, last_only: bool = False
+    model: Model, prompt: Prompt, out: str | Path | None = None, last_only: bool = False
 ) -> Job[dict[str, Tensor]]:
     """`ids` [T], `logits` [T or 1, V], `blocks.N.attn.pattern` [H, T, T] and `blocks.N.mlp.post` [T, F]."""
     reading = yield from read(model, prompt)

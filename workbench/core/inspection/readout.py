@@ -1,5 +1,9 @@
 """How the residual stream is read into logits."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
@@ -9,15 +13,43 @@ from workbench.core.model.model import Model
 _TOKENS_SHOWN = 8
 
 
-def answer_token(model: Model, word: str) -> int:
-    """The first token of a word that follows a space. In double quotes, the text is taken as it is."""
-    quoted = len(word) > 2 and word[0] == word[-1] == '"'
-    texts = [word[1:-1]] if quoted else [f" {word.strip()}"] * word.strip()[:1].isalnum() + [word.strip()]
-    for text in texts:
-        first = model.tokenizer.encode(text)[:1]
-        if first and (text is texts[-1] or model.tokenizer.token_bytes(first[0]).strip()):
-            return first[0]
-    raise WorkbenchError(f"{word!r} has no token. Give a word.")
+@dataclass(frozen=True)
+class Target:
+    """The token that stands for an answer, and that of its rival if it has one."""
+
+    lead: list[int]  # what is read first: the start that both share, or else a space that is a token by itself
+    tokens: list[int]
+    labels: list[str]  # with the lead
+
+    @property
+    def first(self) -> int:
+        """The very next token."""
+        return [*self.lead, *self.tokens][0]
+
+
+def as_target(model: Model, *tokens: int) -> Target:
+    return Target([], list(tokens), list(map(model.tokenizer.label, tokens)))
+
+
+def target(model: Model, answer: str, rival: str = "", after: Sequence[int] = ()) -> Target:
+    """Of words that follow the ids `after`. In double quotes, the text is taken as it is."""
+    tokenizer = model.tokenizer
+    spaced = bool(after) and tokenizer.token_bytes(after[-1])[-1:].isspace()
+
+    def ids_of(word: str) -> list[int]:
+        quoted, bare = len(word) > 2 and word[0] == word[-1] == '"', word.strip()
+        text = word[1:-1] if quoted else tokenizer.space * (bare[:1].isalnum() and not spaced) + bare
+        if not (ids := tokenizer.encode(text, special=True)):
+            raise WorkbenchError(f"{word!r} has no token. Give a word.")
+        return ids
+
+    words = [ids_of(each) for each in (answer, rival) if each.strip()] or [ids_of(answer)]
+    if len(words) == 1:
+        shared = int(len(words[0]) > 1 and not tokenizer.token_bytes(words[0][0]).strip())
+    elif (shared := len(commonprefix(words))) == min(map(len, words)):  # noqa: RUF071  (ids, not paths)
+        raise WorkbenchError(f"{answer} and {rival} differ at no token that both have. Write out more of the shorter.")
+    labels = ["".join(map(tokenizer.label, each[: shared + 1])) for each in words]
+    return Target(words[0][:shared], [each[shared] for each in words], labels)
 
 
 def as_normed(model: Model, vectors: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Ordinary text for a model, made once and shared by the trigger index and editing."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,27 +8,23 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
+from workbench.core.model.measured import cache_path, read_cached
 from workbench.core.model.model import Model
-from workbench.core.model.tensor_files import read_tensors, write_tensors
+from workbench.core.model.tensor_files import write_tensors
 from workbench.core.sampling.decoding import decode
 from workbench.core.sampling.options import SampleOptions
-from workbench.core.storage import cache_dir
 from workbench.core.text.token_store import Split, Stored
 
 ROW_TOKENS = 64
 _CORPUS_ROWS, _SAMPLED_ROWS = 512, 128
 
 
-def cache_path(model: Model, name: str) -> Path:
-    return cache_dir() / "models" / model.fingerprint() / f"{name}.safetensors"
-
-
 def remembered(model: Model, name: str, compute: Callable[[], Job[Tensor]]) -> Job[Tensor]:
     """Once for each set of base weights. A run's are quick to make and change often, so they skip the disk."""
     if name not in model.derived:
         path = None if model.run_folder else cache_path(model, name)
-        if path and path.is_file():
-            model.derived[name] = read_tensors(path)[name]
+        if name in (stored := read_cached(path)):
+            model.derived[name] = stored[name]
         else:
             model.derived[name] = yield from compute()
             if path:

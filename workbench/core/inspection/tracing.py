@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.events import Job, Notice, Progress, relabel
-from workbench.core.inspection.readout import answer_token
+from workbench.core.events import Job, Progress, relabel
+from workbench.core.inspection.readout import target
 from workbench.core.inspection.views import TRACE_ROLES, TRACED, AverageTrace, Trace
 from workbench.core.model.cache import Past
 from workbench.core.model.model import Model
 from workbench.core.text.facts import Fact, find_subject, token_at
+from workbench.core.text.prompts import Special, as_prompt, text_of
 from workbench.core.text.records import Items
 
 DRAWS, DEVIATIONS, MAX_TOKENS = 10, 3, 64
@@ -79,21 +80,26 @@ class _Runs:
         return chances.view(count, DRAWS).mean(1).cpu().numpy()
 
 
-def _locate(model: Model, prompt: str, subject: str) -> tuple[list[int], range]:
-    ids, (start, end) = model.encode(prompt), find_subject(prompt, subject)
+def _locate(model: Model, prompt: str | Special, subject: str, answer: str) -> tuple[list[int], range]:
+    """The ids up to the token that stands for the answer, and the subject's places among them."""
+    text, special = text_of(prompt).rstrip(), isinstance(prompt, Special)
+    ids, (start, end) = model.encode(as_prompt(text, special)), find_subject(text, subject)
+    first, last = (token_at(model.tokenizer, text, each, special) for each in (start + 1, end))
+    doubled = len(model.tokenizer.start_ids) + len(model.tokenizer.encode(text, special)) - len(ids)
+    ids += target(model, answer, after=ids).lead if answer.strip() else []
     if len(ids) > (limit := min(MAX_TOKENS, model.network.config.context)):
         raise WorkbenchError(f"The prompt has {len(ids):,} tokens, and {limit} can be traced.")
-    return ids, range(token_at(model.tokenizer, prompt, start + 1), token_at(model.tokenizer, prompt, end) + 1)
+    return ids, range(first - doubled, last - doubled + 1)
 
 
-def trace(model: Model, prompt: str, subject: str, answer: str = "", seed: int = 0) -> Job[Trace]:
+def trace(model: Model, prompt: str | Special, subject: str, answer: str = "", seed: int = 0) -> Job[Trace]:
     """Of the answer's first token, or the likeliest. Yields the Trace as it fills in."""
-    started, prompt = perf_counter(), prompt.rstrip()
+    started = perf_counter()
     model.network.config.require_additive_residual("Causal tracing")
-    ids, span = _locate(model, prompt, subject)
+    ids, span = _locate(model, prompt, subject, answer)
     runs = _Runs(model, ids, span, seed)
     top = int(runs.probabilities[0, : model.tokenizer.vocab_size].argmax())
-    traced = answer_token(model, answer) if answer.strip() else top
+    traced = target(model, answer).tokens[0] if answer.strip() else top
     clean, blurred = float(runs.probabilities[0, traced]), float(runs.probabilities[1:, traced].mean())
     maps = {kind: np.full((len(ids), len(runs.layers)), np.nan, np.float32) for kind in TRACED}
     labels = list(map(model.tokenizer.label, ids))
@@ -119,14 +125,15 @@ def _by_role(result: Trace) -> np.ndarray:
 
 def trace_facts(model: Model, facts: Items[Fact], seed: int = 0) -> Job[AverageTrace]:
     """Over the facts that the model knows. Yields the AverageTrace as it grows."""
-    facts = facts.keeping(lambda fact: (_locate(model, fact.prompt, fact.subject), answer_token(model, fact.answer)))
-    for problem in facts.problems:
-        yield Notice(f"Left out: {facts.path.name}, {problem}.")
+    facts = facts.keeping(lambda fact: _locate(model, fact.prompt, fact.subject, fact.answer))
+    yield from facts.notices()
     effects, average = [], None
     for seen, fact in enumerate(facts.items):
         yield Progress("Tracing facts", seen, len(facts.items))
-        logits = model.packed.logits([model.encode(fact.prompt.rstrip())], logits_at=slice(-1, None))
-        if int(logits.argmax()) == answer_token(model, fact.answer):
+        logits = model.packed.logits(
+            [_locate(model, fact.prompt, fact.subject, fact.answer)[0]], logits_at=slice(-1, None)
+        )
+        if int(logits.argmax()) == target(model, fact.answer).tokens[0]:
             effects.append(
                 _by_role((yield from relabel(trace(model, fact.prompt, fact.subject, fact.answer, seed), None)))
             )

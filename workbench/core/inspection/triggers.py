@@ -2,7 +2,9 @@
 
 import hashlib
 import time
+from collections.abc import Iterable
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +13,12 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
-from workbench.core.inspection.reference_text import ROW_TOKENS, cache_path, reference_text
+from workbench.core.inspection.reference_text import ROW_TOKENS, reference_text
 from workbench.core.inspection.views import Indexed, Trigger
 from workbench.core.model.interventions import Unit
+from workbench.core.model.measured import cache_path, read_cached
 from workbench.core.model.model import Model
-from workbench.core.model.tensor_files import read_tensors, write_tensors
+from workbench.core.model.tensor_files import write_tensors
 from workbench.core.settings import DEFAULT_INDEX_TOKENS
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.token_store import Split, Stored, encode_corpus
@@ -34,7 +37,9 @@ _EDGES = np.append(0, ((np.arange(_SIDE_BINS, dtype=np.int32) + _FIRST_CODE) << 
 class TriggerIndex:
     """Of a text read in rows laid end to end. A row's first token is left out: with no context, it misleads."""
 
-    def __init__(self, model: Model, ids: Stored, row_tokens: int) -> None:
+    def __init__(self, model: Model, ids: Stored, row_tokens: int, rows_apart: bool = False) -> None:
+        """With `rows_apart`, each row is a text of its own."""
+        self._rows_apart, self._ends = rows_apart, {*model.end_ids, *model.tokenizer.end_ids}
         config, device = model.network.config, model.network.device
         self.ids, self.row_tokens, self._tokenizer = ids, row_tokens, model.tokenizer
         shape = config.layers, config.mlp_width
@@ -67,20 +72,29 @@ class TriggerIndex:
         self.counts[layer] += bins.flatten().bincount(minlength=self.counts[layer].numel()).view_as(self.counts[layer])
 
     def triggers(self, neuron: Unit) -> list[Trigger]:
-        def text(start: int, stop: int) -> str:
-            return self._tokenizer.decode(self.ids[start:stop].tolist()).replace("\n", "↵")
-
         at = neuron.layer, neuron.index
-        return [
-            Trigger(
-                value,
-                text(place - min(_BEFORE, place % self.row_tokens), place),
-                visible(text(place, place + 1)),
-                text(place + 1, place + 1 + _AFTER),
-            )
-            for value, place in zip(self.values[at].tolist(), self.places[at].tolist(), strict=True)
-            if value > 0
-        ]
+        pairs = zip(self.values[at].tolist(), self.places[at].tolist(), strict=True)
+        return [self._trigger(value, place) for value, place in pairs if value > 0]
+
+    def _trigger(self, value: float, place: int) -> Trigger:
+        """Its context stops where its own text does."""
+
+        def text(ids: Iterable[int]) -> str:
+            return self._tokenizer.decode(list(ids)).replace("\n", "↵")
+
+        def within_text(ids: Stored) -> list[int]:
+            return list(takewhile(lambda token: token not in self._ends, ids.tolist()))
+
+        column, token = place % self.row_tokens, int(self.ids[place])
+        ahead = 0 if token in self._ends else min(_AFTER, self.row_tokens - 1 - column) if self._rows_apart else _AFTER
+        before = within_text(self.ids[place - min(_BEFORE, column) : place][::-1])[::-1]
+        after = within_text(self.ids[place + 1 : place + 1 + ahead])
+        return Trigger(value, text(before), visible(text([token])), text(after))
+
+    def has_next(self, places: np.ndarray) -> np.ndarray:
+        """Whether the token after each place belongs to the same text."""
+        goes_on: np.ndarray = (places + 1 < len(self.ids)) & ~(self._rows_apart & ((places + 1) % self.row_tokens == 0))
+        return goes_on
 
     def histogram(self, neuron: Unit) -> list[tuple[float, int]]:
         counts = self.counts[neuron.layer, neuron.index].cpu().numpy()
@@ -108,11 +122,13 @@ def index_triggers(
     if length < 2:
         raise WorkbenchError("There is too little text to index.")
     rows = min(len(ids), tokens) // length
-    index = model.derived["triggers"] = TriggerIndex(model, ids, length)
+    index = model.derived["triggers"] = TriggerIndex(
+        model, ids, length, rows_apart=corpus is None and not model.run_folder
+    )
     digest = hashlib.sha256(ids[: rows * length].data).hexdigest()[:16]
     path = None if model.in_training else cache_path(model, f"triggers-{length}-{digest}")
-    if path and path.is_file():
-        for name, tensor in read_tensors(path).items():
+    if stored := read_cached(path):
+        for name, tensor in stored.items():
             index.state[name].copy_(tensor)
         return index
 

@@ -114,7 +114,7 @@ class Surprise:
 
 @dataclass(frozen=True)
 class Contributions:
-    """embedding + biases + heads.sum() + feed_forward.sum() is the logit, or the difference of two."""
+    """embedding + biases + heads.sum() + feed_forward.sum() is the answer's logit less the rival's, or the mean."""
 
     answer: str
     rival: str | None
@@ -127,7 +127,7 @@ class Contributions:
 
     @property
     def title(self) -> str:
-        return f"logit of {self.answer}" + (f" less {self.rival}" if self.rival else "")
+        return f"logit of {self.answer} less {self.rival or 'the mean'}"
 
     @property
     def largest(self) -> list[tuple[Unit | str, float]]:

@@ -1,6 +1,6 @@
 """The shape and design of a transformer."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args, get_origin
 
 from workbench.core.errors import WorkbenchError
@@ -48,9 +48,8 @@ class ModelConfig:
     mlp_bias: bool = False
     head_bias: bool = False
     tied: bool = False
-    # What tuning adds. Both show in the weights, so they stay out of the repr that names a model's caches.
-    prefix: int | None = field(default=None, repr=False)  # learned keys and values that every position also reads
-    outputs: int | None = field(default=None, repr=False)  # of a task head
+    prefix: int | None = None  # tuned keys and values that every position also reads
+    outputs: int | None = None  # of a task head
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -67,6 +66,14 @@ class ModelConfig:
     def from_dict(cls, stored: dict[str, Any]) -> "ModelConfig":
         stretch = stored.get("rotary_stretch")
         return cls(**{**stored, "rotary_stretch": RotaryStretch(**stretch) if stretch else None})
+
+    @property
+    def signature(self) -> str:
+        """What a model's fingerprint hashes. Stored patches and compressed files depend on every character.
+
+        So the first release's fields are spelled as they were, and a later one only where it is not at its default.
+        """
+        return _spelled(self)
 
     @property
     def rotary_width(self) -> int:
@@ -105,6 +112,25 @@ class ModelConfig:
             raise WorkbenchError(
                 f"{purpose} needs a residual that is a plain sum, and this model norms it after each part."
             )
+
+
+_FIRST_FIELDS = {
+    "RotaryStretch": "factor original_context low_turns high_turns",
+    "ModelConfig": "vocab_size context layers width heads kv_heads head_width mlp_width positions rotary_fraction "
+    "rotary_base rotary_interleaved rotary_stretch norm norm_eps post_norm qk_norm window experts activation gated "
+    "parallel shared_norm qkv_bias attn_out_bias mlp_bias head_bias tied",
+}
+_SHOWN_BY_WEIGHTS = ("prefix", "outputs")
+
+
+def _spelled(value: Any) -> str:
+    if not isinstance(value, ModelConfig | RotaryStretch):
+        return repr(value)
+    kind = "ModelConfig" if isinstance(value, ModelConfig) else "RotaryStretch"
+    names = _FIRST_FIELDS[kind].split()
+    later = [each for each in fields(value) if each.name not in (*names, *_SHOWN_BY_WEIGHTS)]
+    names += [each.name for each in later if getattr(value, each.name) != each.default]
+    return f"{kind}({', '.join(f'{name}={_spelled(getattr(value, name))}' for name in names)})"
 
 
 def _is_valid(value: Any, kind: Any) -> bool:

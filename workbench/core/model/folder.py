@@ -10,15 +10,16 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.hub import Source
 from workbench.core.model.config import ModelConfig
-from workbench.core.model.devices import choose_device, choose_dtype
+from workbench.core.model.devices import choose_dtype, device_for
 from workbench.core.model.families import Family
 from workbench.core.model.hub_config import read_hub_config, write_hub_config
 from workbench.core.model.hub_weights import in_hub_terms, read_weights, write_weights
 from workbench.core.model.model import Model
 from workbench.core.model.notes import NOTES, read_notes, write_notes
 from workbench.core.model.tensor_files import read_tensors, write_tensors
-from workbench.core.model.transformer import Transformer
+from workbench.core.model.transformer import TASK_HEAD, Transformer
 from workbench.core.storage import (
+    CONFIG,
     FORMAT_VERSION,
     RECIPE,
     atomic_folder,
@@ -29,7 +30,7 @@ from workbench.core.storage import (
 )
 from workbench.core.text.json_tokenizer import load_json_tokenizer
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+WEIGHTS = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
 _OWN_TYPE = "lm-workbench"
 
@@ -40,7 +41,7 @@ def open_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> J
     config_path = yield from source.require(CONFIG)
     stored_config = read_json_object(config_path)
     family, config = _read_config(stored_config, config_path)
-    where = choose_device(device)
+    where = yield from device_for(device)
     precision = choose_dtype(dtype, where, config.parameters)
 
     if not source.at_hand(WEIGHTS) and not source.at_hand(_SHARD_INDEX):
@@ -49,7 +50,7 @@ def open_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> J
     tokenizer_path = yield from source.require("tokenizer.json")
     stored: dict[str, Tensor] = {}
     for path in (yield from _weight_files(source)):
-        stored |= read_tensors(path)
+        stored |= read_tensors(path, mapped=family is not None)  # a run replaces its weights as it improves
     tokenizer = load_json_tokenizer(tokenizer_path, source.short_name)
     if tokenizer.vocab_size > config.vocab_size:
         raise WorkbenchError(
@@ -58,8 +59,7 @@ def open_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> J
 
     weights = {}
     for key, tensor in read_weights(stored, family, config):
-        # A run replaces its weights file as it improves, which Windows forbids while the file is mapped.
-        weights[key] = tensor.to(where, precision, copy=family is None)
+        weights[key] = tensor.to(where, precision)
         yield Progress(f"Opening {source.short_name}", len(weights), len(stored))
     generation = source.at_hand("generation_config.json")
     return Model(
@@ -69,6 +69,7 @@ def open_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> J
         tokenizer=tokenizer,
         end_ids=_end_ids(config, stored_config, read_json_object(generation) if generation else {}),
         run_folder=source.folder if source.folder and source.at_hand(RECIPE) else None,
+        step=step if family is None and type(step := stored_config.get("step")) is int else None,
     )
 
 
@@ -110,7 +111,7 @@ def save_model(model: Model, folder: Path) -> None:
     model.tokenizer.save(folder)
     write_tensors(folder / WEIGHTS, model.merged_weights())
     stored = {"model_type": _OWN_TYPE, "format_version": FORMAT_VERSION, "eos_token_id": model.end_ids}
-    write_json(folder / CONFIG, {**stored, "design": asdict(model.network.config)})
+    write_json(folder / CONFIG, {**stored, "step": model.step, "design": asdict(model.network.config)})
 
 
 def require_hub_design(model: Model) -> None:
@@ -126,7 +127,7 @@ def export_transformers(model: Model, folder: str | Path) -> Job[Path]:
     yield Progress(f"Exporting {model.name}")
     require_hub_design(model)
     config, weights = in_hub_terms(replace(model.network.config, outputs=None), model.merged_weights())
-    head = {name: weights.pop(name) for name in list(weights) if name.startswith(("task_head.", "markers"))}
+    head = {name: weights.pop(name) for name in list(weights) if name.startswith(TASK_HEAD)}
     family, stored = write_hub_config(config)
     stored["dtype"] = str(weights["token_table"].dtype).removeprefix("torch.")
     stored["eos_token_id"] = list(model.end_ids) if len(model.end_ids) > 1 else next(iter(model.end_ids), None)

@@ -10,14 +10,18 @@ from workbench.core.events import Job
 from workbench.core.hub import Source
 from workbench.core.model.folder import WEIGHTS, open_model
 from workbench.core.model.interventions import Intervention, Unit
+from workbench.core.model.kept_weights import keep_weights, with_kept_weights
 from workbench.core.model.model import Model
-from workbench.core.model.notes import NOTES, read_notes, save_note, write_notes
-from workbench.core.model.patches import apply_patch, save_patch
+from workbench.core.model.notes import NOTES, checked_notes, read_notes, write_notes
+from workbench.core.model.patches import apply_patch, write_patch
+from workbench.core.storage import CONFIG, EDITS, MEASURED, MODEL
 
 
-def describe_for_workspace(model: Model, patch: Path) -> dict[str, Any]:
+def describe_for_workspace(model: Model, staged: Path, packed: bool) -> dict[str, Any]:
     if model.edits:
-        save_patch(model, patch)
+        write_patch(model, staged / EDITS)
+    if not packed:
+        keep_weights(model)
     return {
         "name": model.name,
         "source": model.source,
@@ -25,30 +29,48 @@ def describe_for_workspace(model: Model, patch: Path) -> dict[str, Any]:
         "precision": model.precision,
         "interventions": list(map(asdict, model.interventions)),
         "notes": read_notes(model),
+        "notes_apart": model.own_notes is not None,
     }
 
 
-def restore_from_workspace(about: dict[str, Any], packed: Path, patch: Path, device: str, dtype: str) -> Job[Model]:
-    """The original weights where they are at hand, and else the packed copy."""
-    model, precision = None, about["precision"] if dtype == "auto" else dtype
-    if not packed.is_dir():
-        model = yield from open_model(about["source"], device, precision)
+def _original(about: dict[str, Any], device: str) -> Job[Model]:
+    model = yield from open_model(about["source"], device, about["precision"])
+    if (found := with_kept_weights(model, about["fingerprint"])) is None:
+        raise WorkbenchError(
+            f"The workspace was made on other weights than {about['source']} has here, and does not hold its own. "
+            "Ask for one that was saved with the model's weights."
+        )
+    return found
+
+
+def restore_from_workspace(about: dict[str, Any], folder: Path, device: str, dtype: str, own: bool) -> Job[Model]:
+    """The original weights where they are at hand, and else the packed copy. Nothing is written outside `folder`.
+
+    With `own`, it is the user's autosave, whose notes are still where they were.
+    """
+    packed, model = folder / MODEL, None
+    if not (packed / CONFIG).is_file():
+        model = yield from _original(about, device)
     else:
-        with suppress(WorkbenchError):
+        with suppress(WorkbenchError, OSError):
             if Source(about["source"]).at_hand(WEIGHTS):
-                original = yield from open_model(about["source"], device, precision)
-                model = original if original.fingerprint() == about["fingerprint"] else None
+                model = yield from _original(about, device)
     copied = model is None
     if model is None:
-        if not (packed / NOTES).is_file():
-            write_notes(packed / NOTES, {})
-        model = replace((yield from open_model(packed, device, precision)), name=str(about["name"]))
-    own = read_notes(model)
-    for name, note in about["notes"].items():  # beside the user's own, never in their place
-        if note not in own.get(name, ""):
-            save_note(model, Unit.parse(name), " / ".join(filter(None, [own.get(name), note])))
-    model = apply_patch(model, patch, any_weights=copied) if patch.is_file() else model
+        model = replace((yield from open_model(packed, device, about["precision"])), name=str(about["name"]))
+    edits = apply_patch(model, folder / EDITS, any_weights=copied).edits if (folder / EDITS).is_file() else ()
+    if dtype not in ("auto", model.precision) and not model.in_training:
+        model = replace((yield from open_model(model.source, device, dtype)), name=model.name)
+
+    if copied or not own or about.get("notes_apart"):
+        notes = (packed if packed.is_dir() else folder) / NOTES
+        if not notes.is_file():
+            write_notes(notes, checked_notes(about["notes"], "its notes"))
+        model = replace(model, own_notes=notes)
+    if copied or (folder / MEASURED).is_dir():  # which nothing vouches for
+        same_precision = model.precision == about["precision"]
+        model = replace(model, own_cache=folder / (MEASURED if same_precision else f"{MEASURED}-{model.precision}"))
     changes = [
         Intervention(Unit(**x["unit"]), x["level"], x["held"] and tuple(x["held"])) for x in about["interventions"]
     ]
-    return model.with_interventions(changes)
+    return model.with_edits(edits).with_interventions(changes)

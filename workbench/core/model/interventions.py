@@ -1,5 +1,6 @@
 """Heads and neurons, and changes to their activity that leave the weights alone. Importable without torch."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -31,7 +32,8 @@ class Unit:
 
     def check(self, config: ModelConfig) -> None:
         count = config.heads if self.kind == "head" else config.mlp_width
-        if not (0 <= self.layer < config.layers and 0 <= self.index < count):
+        whole = self.kind in ("head", "neuron") and type(self.layer) is type(self.index) is int
+        if not (whole and 0 <= self.layer < config.layers and 0 <= self.index < count):
             raise WorkbenchError(f"There is no {self}: this model has {config.layers} layers of {count} {self.kind}s.")
 
 
@@ -42,6 +44,12 @@ class Intervention:
     unit: Unit
     level: float
     held: tuple[float, ...] | None = None  # (1,) for a neuron; an output vector for a head
+
+    def check(self, config: ModelConfig) -> None:
+        self.unit.check(config)
+        size = config.head_width if self.unit.kind == "head" else 1
+        if not all(map(math.isfinite, (self.level, *(self.held or ())))) or len(self.held or [0] * size) != size:
+            raise WorkbenchError(f"The intervention on {self.unit} needs finite numbers that fit the model.")
 
     def __str__(self) -> str:
         return f"{self.unit}{'*' if self.held is None else '='}{self.level:g}"

@@ -14,8 +14,9 @@ from workbench.core.model.devices import DTYPES
 from workbench.core.model.edits import Edit, Update
 from workbench.core.model.interventions import Intervention
 from workbench.core.model.packing import packed
-from workbench.core.model.transformer import Pass, Transformer
+from workbench.core.model.transformer import TASK_HEAD, Pass, Transformer
 from workbench.core.text.json_tokenizer import JsonTokenizer
+from workbench.core.text.prompts import Prompt, Special, text_of
 
 MAX_PROMPT_CHARACTERS = 200_000
 
@@ -30,7 +31,11 @@ class Model:
     tokenizer: JsonTokenizer = field(repr=False)
     end_ids: tuple[int, ...] = ()
     run_folder: Path | None = None
+    step: int | None = None  # of its run
     in_training: bool = False  # a snapshot, which `source` does not open
+    # Of a model from a workspace, whose notes and measurements stay with it.
+    own_notes: Path | None = None
+    own_cache: Path | None = None
     edits: tuple[Edit, ...] = field(default=(), repr=False)
     undone: tuple[Edit, ...] = field(default=(), repr=False)  # the next to redo is last
     interventions: tuple[Intervention, ...] = field(default=(), repr=False)
@@ -81,7 +86,7 @@ class Model:
     def with_interventions(self, interventions: Sequence[Intervention]) -> "Model":
         """Of several on one head or neuron, the last holds. One that changes nothing is dropped."""
         for each in interventions:
-            each.unit.check(self.network.config)
+            each.check(self.network.config)
         latest = {each.unit: each for each in interventions}.values()
         return replace(self, interventions=tuple(each for each in latest if each.held is not None or each.level != 1))
 
@@ -89,15 +94,30 @@ class Model:
     def base(self) -> "Model":
         return replace(self, edits=(), undone=(), interventions=())
 
+    def without_head(self) -> "Model":
+        """The language model under a task head."""
+        if self.network.task_head is None:
+            return self
+        weights = {name: x for name, x in self.network.state_dict().items() if not name.startswith(TASK_HEAD)}
+        network = Transformer.with_weights(replace(self.network.config, outputs=None), weights)
+        return replace(self, network=network, own_cache=None, derived={})
+
     def call(self, **options: Any) -> Pass:
         """A pass that includes this model's edits and interventions."""
         return Pass(updates=self.updates, interventions=self.interventions, **options)
 
-    def encode(self, prompt: str) -> list[int]:
+    def encode(self, prompt: Prompt) -> list[int]:
         """The ids that the model reads for a prompt. An empty one stands for the start of a text."""
-        if len(prompt) > MAX_PROMPT_CHARACTERS:
+        start = list(self.tokenizer.start_ids)
+        if not isinstance(prompt, str | Special):
+            ids = list(map(int, prompt)) or start
+            if not all(0 <= token < self.tokenizer.vocab_size for token in ids):
+                raise WorkbenchError(f"The prompt has an id that {self.name} does not know.")
+        elif len(text_of(prompt)) > MAX_PROMPT_CHARACTERS:
             raise WorkbenchError(f"A prompt can have at most {MAX_PROMPT_CHARACTERS:,} characters.")
-        ids = [*self.tokenizer.start_ids, *self.tokenizer.encode(prompt)]
+        else:
+            ids = self.tokenizer.encode(text_of(prompt), special=isinstance(prompt, Special))
+            ids = ids if isinstance(prompt, Special) and ids[: len(start)] == start else start + ids
         return ids or list(self.end_ids[:1]) or [self.tokenizer.line_break_id]
 
     def tensor(self, values: Any) -> Tensor:
@@ -131,7 +151,7 @@ class Model:
     def fingerprint(self) -> str:
         """A hash of the design and base weights: the key of whatever is cached on disk."""
         if "fingerprint" not in self.derived:
-            digest = hashlib.sha256(repr(self.network.config).encode())
+            digest = hashlib.sha256(self.network.config.signature.encode())
             for tensor in self.network.state_dict().values():
                 as_stored = tensor if tensor.is_contiguous() else tensor.t().contiguous()
                 digest.update(as_stored.cpu().view(torch.uint8).numpy().data)

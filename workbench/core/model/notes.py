@@ -1,10 +1,13 @@
 """The user's notes on neurons, kept with the model."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
+from workbench.core.errors import WorkbenchError
 from workbench.core.model.interventions import Unit
 from workbench.core.model.model import Model
 from workbench.core.storage import FORMAT_VERSION, check_version, data_dir, read_json_object, write_json
@@ -14,6 +17,8 @@ NOTES = "notes.json"
 
 def _path(model: Model) -> Path:
     """In a run's folder, or a folder that came with notes. Other folders and the hub's cache are not ours to change."""
+    if model.own_notes:
+        return model.own_notes
     beside = Path(model.source) / NOTES
     if model.run_folder or (beside.is_absolute() and beside.is_file()):
         return beside
@@ -25,7 +30,13 @@ def read_notes(model: Model) -> dict[str, str]:
         return {}
     stored = read_json_object(path)
     check_version(stored, path)
-    return dict(stored.get("notes", {}))
+    return checked_notes(stored.get("notes", {}), str(path))
+
+
+def checked_notes(notes: Any, where: str) -> dict[str, str]:
+    if not (isinstance(notes, dict) and all(isinstance(each, str) for each in notes.values())):
+        raise WorkbenchError(f"In {where}, each neuron's note should be a text.")
+    return notes
 
 
 def write_notes(path: Path, notes: dict[str, str]) -> None:
@@ -39,3 +50,15 @@ def save_note(model: Model, unit: Unit, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_name(f".{path.name}.lock")):  # another window may be adding its own
         write_notes(path, {name: note for name, note in (read_notes(model) | {str(unit): text}).items() if note})
+
+
+def import_notes(model: Model) -> int:
+    """Copy a workspace's notes to the user's own on the same model, beside any that are there. Returns how many."""
+    if model.own_notes is None or model.own_notes.parent == Path(model.source):
+        raise WorkbenchError("Only a workspace on a model that you have yourself holds notes to import.")
+    plain = replace(model, own_notes=None)
+    own = read_notes(plain)
+    new = {name: note for name, note in read_notes(model).items() if note not in own.get(name, "")}
+    for name, note in new.items():
+        save_note(plain, Unit.parse(name), " / ".join(filter(None, [own.get(name), note])))
+    return len(new)

@@ -12,16 +12,10 @@ import torch
 from torch import Tensor
 
 from workbench.core.model.devices import free_bytes
-from workbench.core.model.products import ON_X86, onednn_linear
+from workbench.core.model.products import onednn_linear, onednn_works, pack
 from workbench.core.model.transformer import Linear, Transformer
 
 _WORTH_PACKING = 200_000  # entries; a smaller matrix stays in cache anyway
-_USUAL_ROWS = 64
-
-
-def _pack(matrix: Tensor) -> Tensor:
-    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), _USUAL_ROWS)
-    return packed
 
 
 class PackedProduct:
@@ -32,11 +26,11 @@ class PackedProduct:
 
     @cached_property
     def ahead(self) -> Tensor:
-        return _pack(self.weight)
+        return pack(self.weight)
 
     @cached_property
     def back(self) -> Tensor:
-        return _pack(self.weight.T)
+        return pack(self.weight.T)
 
     def __call__(self, x: Tensor) -> Tensor:
         if not x.numel():
@@ -62,7 +56,7 @@ def _size(tensors: Iterable[Tensor]) -> int:
 def packed(network: Transformer) -> Transformer:
     """The same function on the same tensors. Where packing is of no use or memory is short, the network itself."""
     table = network.token_table
-    suits = ON_X86 and table.is_cpu and table.dtype == torch.float32
+    suits = table.is_cpu and table.dtype == torch.float32 and onednn_works()
     if not suits or 3 * _size(network.parameters()) > free_bytes(table.device):
         return network
     twin = Transformer.with_weights(network.config, network.state_dict())

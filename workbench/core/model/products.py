@@ -3,10 +3,12 @@
 torch gives fp32 products to MKL, which leaves AMD's AVX-512 unused. oneDNN, also in torch, is twice as fast there.
 """
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import torch
@@ -17,19 +19,35 @@ from torch.nn import functional
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
-ON_X86 = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
 _IS_AMD = bool(torch.cpu.get_capabilities().get("sse4a"))  # no other maker has those instructions
-_PREFER_ONEDNN = ContextVar(
-    "prefer_onednn", default=ON_X86 and _IS_AMD and torch.backends.cpu.get_cpu_capability() == "AVX512"
-)
+_PREFER_ONEDNN = ContextVar("prefer_onednn", default=_IS_AMD and torch.backends.cpu.get_cpu_capability() == "AVX512")
 # Below these, the call costs more than it saves.
 _LEAST_WEIGHTS, _LEAST_PRODUCTS = 16_384, 4_000_000
+_USUAL_ROWS = 64
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """It has no gradient. `weight` may be packed or transposed."""
     product: Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
     return product
+
+
+def pack(matrix: Tensor) -> Tensor:
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), _USUAL_ROWS)
+    return packed
+
+
+@cache
+def onednn_works() -> bool:
+    """Both operators are private to torch, so any release may drop or change them."""
+    if not (torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()):  # only x86 has both
+        return False
+    x, weight, bias = (torch.arange(math.prod(shape)).sin().view(shape) for shape in ((2, 3, 8), (5, 8), (5,)))
+    try:
+        products = [onednn_linear(x, each, bias) for each in (weight, weight.T.contiguous().T, pack(weight))]
+        return all(torch.allclose(each, x @ weight.T + bias, atol=1e-4) for each in products)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -42,6 +60,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         and x.dtype == weight.dtype == torch.float32
         and (weight.is_contiguous() or weight.T.is_contiguous())
         and not torch.is_autocast_enabled("cpu")
+        and onednn_works()
     ):
         return functional.linear(x, weight, bias)
     return _Differentiable.apply(x, weight, bias)

@@ -14,10 +14,10 @@ from workbench.core.storage import FORMAT_VERSION, atomic_file, check_version
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path, mapped: bool = False) -> Iterator[Any]:
     path.stat()  # safetensors' own error for a missing file does not name the cause plainly
     try:
-        with safe_open(path, "pt") as stored:
+        with safe_open(path, "pt", backend="mmap" if mapped else "pread") as stored:
             if "format_version" in (metadata := stored.metadata() or {}):
                 check_version(metadata, path)
             yield stored
@@ -25,9 +25,9 @@ def _opened(path: Path) -> Iterator[Any]:
         raise WorkbenchError(f"{path} is damaged ({error}). Delete it and get it again.") from error
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    """The tensors are mapped, not read: untouched pages cost nothing."""
-    with _opened(path) as stored:
+def read_tensors(path: Path, mapped: bool = False) -> dict[str, Tensor]:
+    """Mapped tensors cost nothing until they are touched. But Windows cannot replace or delete a mapped file."""
+    with _opened(path, mapped) as stored:
         return {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
 
 

@@ -35,6 +35,7 @@ from workbench.core.model.products import linear
 Hook = Callable[[Tensor], Tensor | None]  # returns a replacement, or None after only reading
 Places = Tensor | slice
 _ALL = slice(None)
+TASK_HEAD = ("task_head.", "markers")  # how the names of its weights start
 
 _BLOCK_SITES = (
     *("resid_pre", "attn.q", "attn.k", "attn.v", "attn.pattern", "attn.z", "attn.out"),
@@ -54,7 +55,8 @@ class Pass:
     columns: Tensor | None = None  # [S]: each column's position, where texts are packed; the mask is then final
     mask: Tensor | None = None  # bool [B or 1, T or 1, S]: True where a position may be read, if causal
     dropout: float = 0.0
-    imbalances: list[Tensor] | None = None  # each layer of experts adds its load-balancing loss to this
+    # Is given each layer of experts' load-balancing loss. A list would not do: FSDP2 copies the lists in its arguments.
+    on_imbalance: Callable[[Tensor], None] | None = None
 
     def site(self, name: str, x: Tensor) -> Tensor:
         for each in self.interventions:
@@ -182,7 +184,7 @@ class FeedForward(nn.Module):
         name = f"blocks.{self.layer}.mlp"
         post = self.activation(self.gate(x)) * self.up(x) if self.gate else self.activation(self.up(x))
         if self.router:  # every expert is computed and the others are zeroed, so shapes never depend on the data
-            shares = route(self.router(x), call.imbalances)
+            shares = route(self.router(x), call.on_imbalance)
             post = (post.unflatten(-1, (shares.shape[-1], -1)) * shares[..., None].to(post.dtype)).flatten(-2)
         post = call.site(f"{name}.post", post)
         out = self.down(post)

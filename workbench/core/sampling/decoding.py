@@ -1,6 +1,6 @@
 """The one decoding loop."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -114,16 +114,20 @@ def continuations(model: Model, prompts: Sequence[str], options: SampleOptions) 
     return texts_after(model.packed, list(map(model.encode, prompts)), options)
 
 
-def texts_after(model: Model, prompts: Sequence[list[int]], options: SampleOptions) -> Job[list[str]]:
+def texts_after(
+    model: Model, prompts: Sequence[list[int]], options: SampleOptions, is_complete: Callable[[str], bool] | None = None
+) -> Job[list[str]]:
     rows: list[list[int]] = [[] for _ in prompts]
     going = set(range(len(rows)))
     for step, (drawn, _) in enumerate(decode(model, prompts, options), 1):
         tokens = drawn.tolist()
         going = {row for row in going if tokens[row] not in model.end_ids}
-        if not going:
-            break
         for row in going:
             rows[row].append(tokens[row])
+        if is_complete:
+            going = {row for row in going if not is_complete(model.tokenizer.decode(rows[row]))}
+        if not going:
+            break
         yield Progress("Sampling", step, options.max_tokens)
     return list(map(model.tokenizer.decode, rows))
 

@@ -7,11 +7,12 @@ from typing import Any
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.events import Job, Notice, Progress
+from workbench.core.events import Fallback, Job, Notice, Progress
 from workbench.core.hub import in_background
 from workbench.core.model.devices import free_bytes
+from workbench.core.model.measured import is_cached, read_cached
 from workbench.core.model.model import Model
-from workbench.core.model.tensor_files import read_tensors, write_tensors
+from workbench.core.model.tensor_files import write_tensors
 from workbench.core.sampling.decoding import Readers
 from workbench.core.sampling.onnx_graph import graph_path, graph_weights
 from workbench.core.sampling.options import SampleOptions
@@ -53,9 +54,10 @@ def _session(model: Model, kind: str) -> Job[Any]:
     path, weights = (yield from wait_for_graph(model.network.config)), _weights(model)
     if kind == "int8":
         stored = None if model.in_training else int8_path(model)
-        parts = read_tensors(stored) if stored and stored.is_file() else (yield from quantize(model))
-        if stored and not stored.is_file():
-            write_tensors(stored, parts)
+        if not (parts := read_cached(stored, mapped=True)):
+            parts = yield from quantize(model)
+            if stored:
+                write_tensors(stored, parts)
         weights |= parts
         prepared(model).trial_text = parts[TRIAL_TEXT].clone()
     precision = "int8" if kind == "int8" else "fp32"
@@ -123,10 +125,10 @@ class Engines:
             return True
         if not may_load or known.failed:
             return False
-        if (int8_path(model) if kind == "draft" else graph_path(model.network.config, True)).is_file():
+        if is_cached(int8_path(model) if kind == "draft" else graph_path(model.network.config, True)):
             return True
         if (last := self._wanted[-1]) not in known.children:
-            source = model.source if last == "draft" else ""
+            source = model.source if last == "draft" and not model.own_cache else ""  # a child fills the shared cache
             known.children[last] = start_child(model.network.config, source=source, idle=True)
         known.children[last].poll()
         return False
@@ -145,7 +147,7 @@ class Engines:
             except Exception as error:  # ONNX Runtime's errors have no common base
                 if self._choice == "auto":
                     self._wanted, prepared(model).failed = [], True
-                    yield Notice(f"A faster engine did not load, so {self.label} goes on: {error}")
+                    yield Fallback(f"A faster engine did not load, so {self.label} goes on: {error}")
                 elif type(error).__module__.startswith("onnxruntime") or self._choice == "onnx-cuda":
                     raise WorkbenchError(f"The engine {self._choice} does not load here: {error}") from error
                 else:

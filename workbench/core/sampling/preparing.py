@@ -14,17 +14,18 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Waiting, drain
 from workbench.core.model.config import ModelConfig
 from workbench.core.model.folder import open_model
+from workbench.core.model.measured import cache_path, is_cached
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import write_tensors
 from workbench.core.sampling.onnx_graph import engine_key, graph_path
 from workbench.core.sampling.quantizing import quantize
-from workbench.core.storage import cache_dir, own_command
+from workbench.core.storage import own_command
 
 COMMAND = "prepare-engine"
 
 
 def int8_path(model: Model) -> Path:
-    return cache_dir() / "models" / model.fingerprint() / f"int8-{engine_key()[:8]}.safetensors"
+    return cache_path(model, f"int8-{engine_key()[:8]}")
 
 
 def start_child(
@@ -54,15 +55,15 @@ def prepare(order: str) -> None:
     path = graph_path(config, asked["steerable"])
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".idle-lock" if asked["idle"] else ".lock")):
-        if not path.is_file():
+        if not is_cached(path):
             write_graphs(config, asked["steerable"])
-        if asked["source"] and not int8_path(model := drain(open_model(asked["source"], "cpu", "fp32"))).is_file():
+        if asked["source"] and not is_cached(int8_path(model := drain(open_model(asked["source"], "cpu", "fp32")))):
             write_tensors(int8_path(model), drain(quantize(model)))
 
 
 def wait_for_graph(config: ModelConfig, steerable: bool = True) -> Job[Path]:
     path = graph_path(config, steerable)
-    if not path.is_file():
+    if not is_cached(path):
         with start_child(config, steerable) as child:
             try:
                 while child.poll() is None:
@@ -70,6 +71,6 @@ def wait_for_graph(config: ModelConfig, steerable: bool = True) -> Job[Path]:
             finally:
                 child.kill()
             complaint = child.communicate()[1].decode(errors="replace").strip().splitlines()[-1:]
-        if not path.is_file():
+        if not is_cached(path):
             raise WorkbenchError(f"This model could not be exported to ONNX. {' '.join(complaint)}")
     return path

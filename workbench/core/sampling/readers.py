@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from workbench.core.model.cache import KVCache
+from workbench.core.model.cuda_graphs import CapturedStep
 from workbench.core.model.model import Model
 
 
 class Reader(ABC):
     label: str
     uses_torch_threads = True
+    fallback: str | None = None  # something to tell the user, once
 
     def __init__(self) -> None:
         self._read = np.zeros((0, 0), np.int64)
@@ -85,7 +87,8 @@ class CapturedReader(TorchReader):
         device = model.network.device
         self._slots, self._columns = _Slots(capacity, device), torch.arange(capacity, device=device)
         self._id = torch.zeros(1, 1, dtype=torch.long, device=device)
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self._logits = torch.zeros(1, 1, model.network.config.vocab_size, device=device)
+        self._captured: CapturedStep | None = None
 
     @staticmethod
     def can_express(model: Model) -> bool:
@@ -93,28 +96,28 @@ class CapturedReader(TorchReader):
         by_distance = config.window or config.positions in ("relative", "alibi")
         return not (by_distance or any(each.held for each in model.interventions))
 
-    def _step(self) -> Tensor:
+    def _step(self) -> None:
         column = self._slots.column
         layout = {"positions": column[None], "columns": self._columns, "mask": (self._columns <= column)[None, None]}
         network, call = self._model.network, self._model.call(cache=self._slots, **layout)
-        return network.unembed(network.run(network.embed(self._id, call), call))
+        self._logits.copy_(network.unembed(network.run(network.embed(self._id, call), call)))
 
     def _advance(self, ids: np.ndarray, positions: np.ndarray, real: np.ndarray, count: int) -> Tensor:
         known = real.shape[1] - ids.shape[1]
-        if ids.shape[1] > 1 or not known:
+        if ids.shape[1] > 1 or not known or self.label == TorchReader.label:
             logits = super()._advance(ids, positions, real, count)
-            self._slots.layers, self._graph = self._cache.cleared_ahead(), None
+            if self.label != TorchReader.label:  # the cache may have moved, and a graph knows only addresses
+                self._slots.layers, self._captured = self._cache.cleared_ahead(), None
             return logits
         self._id.fill_(int(ids[0, 0]))
         self._slots.column.fill_(known)
         self._cache.length = known + 1
-        if not self._id.is_cuda:
-            return self._step()
-        with torch.cuda.device(self._id.device):
-            if self._graph is None:
-                self._step()  # kernels are chosen and workspaces made outside the capture
-                self._graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
-                    self._logits = self._step()
-            self._graph.replay()
+        if self._id.is_cuda:
+            self._captured = self._captured or CapturedStep([self._logits], eager_steps=1)
+            self._captured.run(self._step)
+        else:
+            self._step()
+        if self._captured and self._captured.failure:
+            self.fallback = f"Sampling goes on without a CUDA graph, more slowly: the graph {self._captured.failure}."
+            self.label, self._captured = TorchReader.label, None
         return self._logits.clone()

@@ -8,26 +8,18 @@ from time import perf_counter
 import torch
 from torch import Tensor
 
-from workbench.core.errors import WorkbenchError
-from workbench.core.events import Job, Progress
+from workbench.core.events import Fallback, Job, Progress
 from workbench.core.model.model import Model
 from workbench.core.sampling.beams import beam_search
 from workbench.core.sampling.decoding import beside, capacity_for, decode, likeliest, stop_at
 from workbench.core.sampling.engines import Engines
 from workbench.core.sampling.options import Candidate, Drawn, EngineInUse, Sample, SampleOptions, tally
 from workbench.core.settings import MAX_SEED
+from workbench.core.text.prompts import Prompt
 from workbench.core.text.tokenizer import readable
 
 _LOOK_EVERY = 16  # tokens between two looks for a better engine
 _MOST_BYTES = 4  # of one character, each of which may be a token
-
-
-def prompt_ids(model: Model, prompt: str | Sequence[int]) -> list[int]:
-    if isinstance(prompt, str):
-        return model.encode(prompt)
-    if not all(0 <= token < model.tokenizer.vocab_size for token in prompt):
-        raise WorkbenchError(f"The prompt has an id that {model.name} does not know.")
-    return list(prompt) or model.encode("")
 
 
 def drawn_from(model: Model, logits: Tensor, token: int, row: int = 0) -> Drawn:
@@ -37,10 +29,10 @@ def drawn_from(model: Model, logits: Tensor, token: int, row: int = 0) -> Drawn:
     return Drawn(chosen, likeliest(model, probabilities), -float(probabilities @ logs) * 1.442695, row)
 
 
-def sample(model: Model, prompt: str | Sequence[int], options: SampleOptions, details: bool = True) -> Job[Sample]:
+def sample(model: Model, prompt: Prompt, options: SampleOptions, details: bool = True) -> Job[Sample]:
     """Continue a text or ids. Yields EngineInUse, and with `details` a Drawn for each token of each sample."""
     options = replace(options, seed=secrets.randbelow(MAX_SEED) if options.seed is None else options.seed)
-    start, searching = prompt_ids(model, prompt), options.beams > 1
+    start, searching = model.encode(prompt), options.beams > 1
     engines = Engines(model, options, capacity_for(model, [start], options))
     yield from engines.improve(may_load=searching)
     yield EngineInUse(engines.label)
@@ -82,6 +74,9 @@ def _draw_rows(
             if tokens[row] in model.end_ids or stop_at(model, rows[row][-tail:], options.stop) is not None:
                 going.remove(row)
         yield from events
+        if told := engines.readers.main.fallback:
+            engines.readers.main.fallback = None
+            yield from (Fallback(told), EngineInUse(engines.label))
         yield Progress("Sampling", step + 1, options.max_tokens)
         if not going:
             break

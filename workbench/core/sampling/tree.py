@@ -24,6 +24,7 @@ class SampleTree:
     prompt_ids: list[int]
     tokenizer: str  # its fingerprint: only a model with the same can go on from here
     branches: list[Branch] = field(default_factory=list)
+    special: bool = False  # whether the prompt's <|endoftext|> and the like are special tokens
 
     def path(self, place: int) -> list[Drawn]:
         """Every token from the prompt to the end of a branch."""
@@ -50,6 +51,7 @@ class SampleTree:
         stored = read_json_object(Path(path))
         try:
             tree = cls(str(stored["prompt"]), list(map(int, stored["prompt_ids"])), stored["tokenizer"])
+            tree.special = bool(stored.get("special"))
             check_version(stored, Path(path))
             for each in stored["branches"]:
                 if each["parent"] is not None and each["parent"] not in range(len(tree.branches)):

@@ -1,6 +1,5 @@
 """The next token's distribution under the filters, and two models side by side."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +9,15 @@ from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import drawable, likeliest
 from workbench.core.sampling.filters import adjusted, filtered
 from workbench.core.sampling.options import Contrast, Distribution, SampleOptions
-from workbench.core.sampling.sampler import drawn_from, logits_along, prompt_ids, sample
+from workbench.core.sampling.sampler import drawn_from, logits_along, sample
+from workbench.core.text.prompts import Prompt
 
 _SHOWN = 30
 
 
-def distribution(model: Model, prompt: str | Sequence[int], options: SampleOptions) -> Distribution:
+def distribution(model: Model, prompt: Prompt, options: SampleOptions) -> Distribution:
     """The last text's logits are kept, so that turning a dial costs no pass."""
-    ids = prompt_ids(model, prompt)
+    ids = model.encode(prompt)
     key = model.edits, model.interventions, ids
     if model.derived.get("next-logits", (None,))[0] != key:
         window = [ids[-model.network.config.context :]]
@@ -36,7 +36,7 @@ def distribution(model: Model, prompt: str | Sequence[int], options: SampleOptio
     )
 
 
-def compare_samples(first: Model, second: Model, prompt: str, options: SampleOptions) -> Job[list[Contrast]]:
+def compare_samples(first: Model, second: Model, prompt: Prompt, options: SampleOptions) -> Job[list[Contrast]]:
     """A sample from each with one seed, and at each of its tokens, how far the other model disagrees."""
     options, contrasts = replace(options, samples=1), []
     alike = first.tokenizer.fingerprint == second.tokenizer.fingerprint

@@ -16,6 +16,7 @@ from workbench.core.settings import Checked, setting
 from workbench.core.text.duplicates import Duplicates, sketch
 from workbench.core.text.fact_world import FACT_WORLD, invent_facts, told_file
 from workbench.core.text.files import UnreadableError, detect_encoding
+from workbench.core.text.hub_data import fetch, files_of, located, spelled
 from workbench.core.text.readers import BINARY_KINDS, Document, holds_records, kind_of, read_documents
 
 MAX_FILES = 200_000
@@ -27,11 +28,11 @@ _NO_PASSAGES = np.zeros(0, np.uint64)
 
 @dataclass(frozen=True)
 class CorpusSource:
-    path: Path  # a file or a folder
+    path: Path  # a file, a folder, or a data set on the hub, as hf:NAME:SPLIT
     weight: float = 1.0  # how many times its training text is read in one epoch
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "path", Path(self.path).expanduser().resolve())
+        object.__setattr__(self, "path", located(self.path))
         if not 0 < self.weight <= MAX_WEIGHT:
             raise WorkbenchError(f"The weight of {self.path} must be above 0 and at most {MAX_WEIGHT}.")
 
@@ -67,7 +68,10 @@ class Corpus:
 
     @property
     def name(self) -> str:
-        return " + ".join(str(source.path) for source in self.sources)
+        return " + ".join(spelled(source.path) for source in self.sources)
+
+    def fetch(self) -> Job[None]:
+        return fetch(*(source.path for source in self.sources))
 
     def files(self) -> list[tuple[int, Path]]:
         """(source, file) for every file, hidden ones in folders apart. A file counts once, for its first source."""
@@ -90,8 +94,7 @@ class Corpus:
 
 def _walk(path: Path) -> Iterator[Path]:
     if not path.is_dir():
-        path.stat()  # a missing file is an error
-        yield path
+        yield from files_of(path)
         return
 
     def refuse(error: OSError) -> None:
@@ -111,6 +114,7 @@ class FileReport:
     encoding: str | None = None
     skipped: str | None = None  # why none of it is used
     error: str | None = None  # why the corpus cannot be used until this file is mended or excluded
+    remarks: list[str] = field(default_factory=list)  # on what it holds beside the text that is used
     families: list[int | None] = field(default_factory=list)  # for each document; None if it is dropped
 
     @property
@@ -160,19 +164,24 @@ class Survey:
 
 def survey(corpus: Corpus) -> Job[Survey]:
     """Read everything once. Problems are recorded by file, and `Survey.check` raises the first."""
+    yield from corpus.fetch()
     result, duplicates, number = Survey(corpus), Duplicates(), 0
     result.files = [FileReport(path, source, path.stat().st_size) for source, path in corpus.files()]
     alone = len(result.files) == 1 and not holds_records(result.files[0].path)
     total, done = sum(file.size for file in result.files), 0
+    with_data = {file.source for file in result.files if kind_of(file.path) == "parquet"}
     for file in result.files:
         try:
             if corpus.excludes(file.path):
                 file.skipped = _EXCLUDED
                 continue
+            if file.source in with_data and file.path == corpus.sources[file.source].path / "README.md":
+                file.skipped = f"{file.path} describes the data set, and is no part of it."
+                continue
             if kind_of(file.path) not in BINARY_KINDS:
                 file.encoding = corpus.encoding or detect_encoding(file.path)
             read = 0
-            for document in read_documents(file.path, file.encoding, corpus.column):
+            for document in read_documents(file.path, file.encoding, corpus.column, file.remarks):
                 measure = _Measure()
                 for block in document:
                     measure.add(block, fingerprint=not alone)
@@ -187,7 +196,7 @@ def survey(corpus: Corpus) -> Job[Survey]:
                 file.families.append(None if reason else number)
                 number += 1
         except UnreadableError as error:
-            named = file.path == corpus.sources[file.source].path
+            named = not corpus.sources[file.source].path.is_dir()
             file.error, file.skipped = (str(error), None) if named else (None, str(error))
         except (WorkbenchError, OSError) as error:
             file.error = str(error)
@@ -204,6 +213,8 @@ def usable_survey(corpus: Corpus) -> Job[Survey]:
     reasons = [file.skipped for file in surveyed.files if file.skipped not in (None, _EXCLUDED)]
     for reason in reasons[:_SKIPS_TOLD]:
         yield Notice(f"Skipped: {reason}")
+    for remark in list({remark: 0 for file in surveyed.files for remark in file.remarks})[:_SKIPS_TOLD]:
+        yield Notice(remark)
     if reasons or len(surveyed.documents) > 1:
         yield Notice(surveyed.summary())
     return surveyed

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +15,6 @@ from workbench.core.errors import WorkbenchError
 BLOCK_CHARACTERS = 2**20
 MAX_WHOLE_BYTES = 2**28  # for what must be parsed in one piece; plain text and record lines are streamed
 _SAMPLE_BYTES = 2**22
-# In order of trust. Given a free choice, the detector takes cp1252 for cp1250 and garbles accents.
-_DETECTED = ["utf_8", "utf_16", "cp1252"]
 
 
 class UnreadableError(WorkbenchError):
@@ -36,26 +35,52 @@ def read_bytes(path: Path) -> bytes:
         return _within_limit(path, file)
 
 
+def too_large(path: Path) -> WorkbenchError:
+    return WorkbenchError(f"{path} holds more than {MAX_WHOLE_BYTES >> 20} MB, the limit for a file read whole.")
+
+
 def _within_limit(path: Path, file: IO[AnyStr]) -> AnyStr:
     if path.stat().st_size > MAX_WHOLE_BYTES or len(data := file.read(MAX_WHOLE_BYTES + 1)) > MAX_WHOLE_BYTES:
-        raise WorkbenchError(f"{path} is larger than {MAX_WHOLE_BYTES >> 20} MB, the limit for a file read whole.")
+        raise too_large(path)
     return data
 
 
-def detect_encoding(path: Path) -> str:
-    from charset_normalizer import from_bytes
+def check_size(path: Path) -> None:
+    """Refuse a file that is past the limit once it is unpacked, without keeping any of it."""
+    with open_bytes(path) as file:
+        file.seek(MAX_WHOLE_BYTES)
+        if file.read(1):
+            raise too_large(path)
 
+
+def read_archive(path: Path) -> io.BytesIO:
+    """A DOCX or XLSX file, which is a zip."""
+    data = io.BytesIO(read_bytes(path))
+    try:
+        with zipfile.ZipFile(data) as archive:
+            if sum(each.file_size for each in archive.infolist()) > MAX_WHOLE_BYTES:
+                raise too_large(path)
+    except zipfile.BadZipFile as error:
+        raise UnreadableError(f"{path} is damaged, locked, or not a {suffix_of(path).upper()} file.") from error
+    data.seek(0)
+    return data
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix[1:]
+
+
+def detect_encoding(path: Path) -> str:
+    import chardet
+
+    # Left out: the old Macs', which take Windows' curly quotes for their own, and those that look like ASCII.
+    eras = chardet.EncodingEra.ALL & ~chardet.EncodingEra.LEGACY_MAC & ~chardet.EncodingEra.MAINFRAME
     with open_bytes(path) as file:
         sample = file.read(_SAMPLE_BYTES)
-    if len(sample) == _SAMPLE_BYTES:  # end between two characters, in UTF-8 and UTF-16 alike
-        sample = sample[: next((end for end in range(len(sample) - 2, 0, -2) if sample[end] < 0x80), None)]
-    matches = from_bytes(sample, cp_isolation=_DETECTED, preemptive_behaviour=False)
-    match = min(matches, key=lambda each: _DETECTED.index(each.encoding), default=None)
-    if match is None or "\0" in str(match):
-        raise UnreadableError(
-            f"{path} is binary, or is not in UTF-8, UTF-16 or cp1252. If it is text, name its encoding."
-        )
-    return match.encoding.replace("_", "-")
+    found = chardet.detect(sample, encoding_era=eras, exclude_encodings=("hz", "utf-7"), max_bytes=_SAMPLE_BYTES)
+    if found["encoding"] is None and b"\0" in sample:  # chardet also gives up on a log with colour codes
+        raise UnreadableError(f"{path} is binary. If it is text, name its encoding.")
+    return str(found["encoding"]).lower() if found["encoding"] not in (None, "ascii") else "utf-8"
 
 
 @contextmanager

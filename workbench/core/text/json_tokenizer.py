@@ -50,6 +50,13 @@ class JsonTokenizer(Tokenizer):
         return tokenizers.Tokenizer.from_str(self.backend.to_str())
 
     @cached_property
+    def special_pattern(self) -> re.Pattern[str]:
+        """Finds the tokens that steer a model. Other added tokens, such as <think>, belong to a text."""
+        tokens = self.backend.get_added_tokens_decoder().values()
+        spellings = sorted((each.content for each in tokens if each.special and each.content.strip()), key=len)
+        return re.compile("|".join(map(re.escape, reversed(spellings))) or "(?!)")
+
+    @cached_property
     def start_ids(self) -> tuple[int, ...]:
         """What the tokenizer puts before every text, such as Llama's BOS."""
         probe = self.backend.encode("a")

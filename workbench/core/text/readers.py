@@ -7,13 +7,23 @@ from functools import lru_cache
 from pathlib import Path
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.text.files import MAX_WHOLE_BYTES, UnreadableError, read_bytes, read_text, text_blocks
-from workbench.core.text.record_files import RECORD_READERS, suffix_of
-from workbench.core.text.records import record_texts
+from workbench.core.text.files import (
+    MAX_WHOLE_BYTES,
+    UnreadableError,
+    read_archive,
+    read_bytes,
+    read_text,
+    suffix_of,
+    text_blocks,
+)
+from workbench.core.text.record_files import RECORD_READERS
+from workbench.core.text.text_column import record_texts
+from workbench.core.text.word_files import visible_text
 
 Document = Iterable[str]  # its text in blocks, so that a huge one need not fit in memory
 
-BINARY_KINDS = ("pdf", "docx")
+_EXTRACTED_KINDS = ("pdf", "docx")
+BINARY_KINDS = (*_EXTRACTED_KINDS, "parquet", "xlsx")  # these have no encoding to choose
 _HTML_KINDS = ("html", "htm", "xhtml")
 
 
@@ -26,25 +36,33 @@ def holds_records(path: Path) -> bool:
     return kind_of(path) in RECORD_READERS
 
 
-def read_documents(path: Path, encoding: str | None = None, column: str | None = None) -> Iterator[Document]:
-    """Each record of a record file is a document, and any other file is one."""
+def read_documents(
+    path: Path, encoding: str | None = None, column: str | None = None, remarks: list[str] | None = None
+) -> Iterator[Document]:
+    """Each record of a record file is a document, and any other file is one. `remarks` hears what is not used."""
     kind = kind_of(path)
     if kind in RECORD_READERS:
-        yield from ([text] for text in record_texts(path, encoding, column))
+        yield from ([text] for text in record_texts(path, encoding, column, [] if remarks is None else remarks))
     elif kind in _HTML_KINDS:
         from inscriptis import get_text
 
         yield [get_text(read_text(path, encoding)).strip()]
-    elif kind in BINARY_KINDS:
+    elif kind in _EXTRACTED_KINDS:
         yield [_extracted(path, path.stat().st_mtime_ns)]
     else:
         yield text_blocks(path, encoding)
 
 
-def read_whole(path: Path, encoding: str | None = None, column: str | None = None, limit: int = MAX_WHOLE_BYTES) -> str:
+def read_whole(
+    path: Path,
+    encoding: str | None = None,
+    column: str | None = None,
+    limit: int = MAX_WHOLE_BYTES,
+    remarks: list[str] | None = None,
+) -> str:
     """All of a file's text, with an empty line between its documents."""
     texts, size = [], 0
-    for document in read_documents(path, encoding, column):
+    for document in read_documents(path, encoding, column, remarks):
         blocks = []
         for block in document:
             blocks.append(block)
@@ -56,9 +74,10 @@ def read_whole(path: Path, encoding: str | None = None, column: str | None = Non
 
 @lru_cache(maxsize=64)  # a corpus is read once to survey it and once to encode it, and extraction is slow
 def _extracted(path: Path, _modified: int) -> str:
-    data = io.BytesIO(read_bytes(path))
+    is_pdf = kind_of(path) == "pdf"
+    data = io.BytesIO(read_bytes(path)) if is_pdf else read_archive(path)
     try:
-        text = _pdf_text(data) if kind_of(path) == "pdf" else _docx_text(data)
+        text = _pdf_text(data) if is_pdf else visible_text(data)
     except Exception as error:  # these parsers raise all sorts on a damaged file
         raise UnreadableError(f"{path} is damaged, locked, or not a {kind_of(path).upper()} file ({error}).") from error
     if not text.strip():
@@ -71,16 +90,3 @@ def _pdf_text(data: io.BytesIO) -> str:
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)
     return "\n".join(page.extract_text().strip() for page in PdfReader(data).pages)
-
-
-def _docx_text(data: io.BytesIO) -> str:
-    import docx
-    from docx.table import Table
-
-    lines: list[str] = []
-    for part in docx.Document(data).iter_inner_content():
-        if isinstance(part, Table):
-            lines += ["\t".join(cell.text for cell in row.cells) for row in part.rows]
-        else:
-            lines.append(part.text)
-    return "\n".join(lines)

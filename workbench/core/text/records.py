@@ -1,94 +1,56 @@
-"""Users' record files as texts, or as typed items. A bad record is named by its line."""
+"""From a user's file or a hub data set to typed items. What is bad, and what is not used, is named."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.events import T
-from workbench.core.text.files import MAX_WHOLE_BYTES, UnreadableError
+from workbench.core.events import Job, Notice, T
+from workbench.core.text import files
+from workbench.core.text.fields import Fields, as_label, is_empty
+from workbench.core.text.hub_data import files_of, is_on_hub, spelled
+from workbench.core.text.layouts import Layout, Recogniser
 from workbench.core.text.record_files import (
-    RECORD_READERS,
+    TABLES,
     BadRecord,
+    Header,
     Located,
     NoHeaderError,
+    Remark,
     folded,
-    suffix_of,
-    table_records,
+    paths_in,
+    records_in,
 )
 
-_TEXT_NAMES = ("text", "content", "body", "document", "sentence")
-_PROBLEMS_NAMED = 5
+U = TypeVar("U")
+_PROBLEMS_NAMED, _PROBLEMS_TOLD, _SAMPLE = 5, 50, 200
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|totale|totaal|suma|итого|合计|合計")
 
 
-def _text_column(names: Iterable[str], column: str | None) -> str | None:
-    by_folded = {folded(name): name for name in reversed(list(names))}
-    return next((by_folded[n] for n in ([folded(column)] if column else _TEXT_NAMES) if n in by_folded), None)
+class NoLayoutError(WorkbenchError):
+    def __init__(self, message: str, present: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.present = present
 
 
-def _no_column(path: Path, column: str | None, names: Iterable[str]) -> UnreadableError:
-    return UnreadableError(
-        f"{path} has no column named {column or 'text'}; it has {', '.join(names)[:200]}. Name the text column."
-    )
+@dataclass(frozen=True, kw_only=True)
+class RecordOptions:
+    """What a user can say about a record file. By default all of it is recognised."""
+
+    encoding: str | None = None
+    layout: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # role: a column's name, or several, as "a,b,c"
 
 
-def record_texts(path: Path, encoding: str | None, column: str | None) -> Iterator[str]:
-    read, chosen = RECORD_READERS[suffix_of(path)], None
-    try:
-        for place, record in read(path, encoding, lambda names: _text_column(names, column) is not None):
-            if isinstance(record, BadRecord):
-                raise WorkbenchError(f"{path}, {place}: {record.reason}.")
-            if isinstance(record, dict):
-                found = chosen if chosen in record else _text_column(record, chosen or column)
-                if found is None and chosen is None and read is not table_records:
-                    raise _no_column(path, column, record)
-                chosen, record = found or chosen, record.get(found)
-            if not isinstance(record, str):
-                under = f" under {chosen!r}" if chosen else ""
-                raise WorkbenchError(f"{path}, {place}: the record has no text{under}.")
-            try:
-                record.encode()
-            except UnicodeEncodeError as error:
-                raise WorkbenchError(f"{path}, {place}: the text has a lone surrogate.") from error
-            yield record.replace("\r\n", "\n")
-    except NoHeaderError as error:
-        raise _no_column(path, column, [error.first_line]) from error
-
-
-class Fields:
-    """One record, whose names are matched whatever their case and spacing."""
-
-    def __init__(self, record: Any) -> None:
-        if not isinstance(record, dict):
-            raise WorkbenchError(record.reason if isinstance(record, BadRecord) else "this is not a record")
-        self.values = {folded(name): value for name, value in record.items()}
-
-    def get(self, *names: str) -> Any:
-        """The first of these that is filled in."""
-        return next((value for name in names if (value := self.values.get(name)) not in (None, "", [])), None)
-
-    def text(self, *names: str, required: bool = True) -> str:
-        value, name = self.get(*names), next((each for each in names if each in self.values), names[0])
-        if isinstance(value, bool) or not isinstance(value, str | int | float | None):
-            raise WorkbenchError(f"{name} should be text")
-        text = "" if value is None else str(value).replace("\r\n", "\n")
-        if required and not text.strip():
-            raise WorkbenchError(f"{name} is missing")
-        return text
-
-    def label(self, *names: str) -> str:
-        """A class or a place, in one spelling: spreadsheets write 1 as 1.0, and a gap as NaN or #N/A."""
-        label = self.text(*names).strip().casefold()
-        if re.fullmatch(r"nan|-?inf(inity)?|#?n/a|#\S+[!?]", label):
-            raise WorkbenchError(f"{names[0]} is {label}, which stands for a missing value")
-        return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
-
-    def texts(self, *names: str) -> tuple[str, ...]:
-        value = self.get(*names)
-        listed = value if isinstance(value, list) else [] if value is None else [value]
-        return tuple(Fields({names[0]: each}).text(names[0]) for each in listed)
+def parsed_roles(words: Iterable[str]) -> dict[str, str]:
+    """From words such as prompt=frage."""
+    pairs = [each.partition("=") for each in words if each.strip()]
+    if bare := [role for role, _, column in pairs if not column.strip()]:
+        raise WorkbenchError(f"Write a role and its column as prompt=question, not {bare[0]!r}.")
+    return {role.strip().casefold(): column.strip() for role, _, column in pairs}
 
 
 @dataclass(frozen=True)
@@ -99,57 +61,136 @@ class Items(Generic[T]):
     items: list[T]
     places: list[str]
     problems: list[str]
+    layout: Layout | None = None
+    unused: set[str] = field(default_factory=set)  # fields that hold something, and play no role
+    remarks: list[str] = field(default_factory=list)  # on how the file was understood
+    class_names: dict[str, Sequence[str]] = field(default_factory=dict)  # by column, where the file gives them
 
-    def keeping(self, check: Callable[[T], object]) -> "Items[T]":
-        """Without the items for which `check` raises."""
-        kept: Items[T] = Items(self.path, [], [], list(self.problems))
+    def map(self, parse: Callable[[T], U]) -> "Items[U]":
+        """An item for which `parse` raises becomes a problem."""
+        made: Items[Any] = replace(self, items=[], places=[], problems=list(self.problems))
         for place, item in zip(self.places, self.items, strict=True):
             try:
-                check(item)
-                kept.items.append(item)
-                kept.places.append(place)
+                made.items.append(parse(item))
+                made.places.append(place)
             except WorkbenchError as error:
-                kept.problems.append(f"{place}: {str(error).rstrip('.')}")
-        return kept.usable()
+                made.problems.append(f"{place}: {str(error).rstrip('.')}")
+        made.problems.sort(key=_in_file_order)
+        if not made.items:
+            raise WorkbenchError(f"{spelled(self.path)} has no usable record. {made.summary}".strip())
+        return made
 
-    def usable(self) -> "Items[T]":
-        if not self.items:
-            raise WorkbenchError(f"{self.path} has no usable record. {self.summary}".strip())
-        return self
+    def keeping(self, check: Callable[[T], object]) -> "Items[T]":
+        return self.map(lambda item: (check(item), item)[1])
 
     @property
     def summary(self) -> str:
         more = f"; and {len(self.problems) - _PROBLEMS_NAMED:,} more" * (len(self.problems) > _PROBLEMS_NAMED)
         return f"Left out: {'; '.join(self.problems[:_PROBLEMS_NAMED])}{more}." if self.problems else ""
 
+    @property
+    def notes(self) -> str:
+        """What a user must be told even without a preview. Empty if the whole file is used in the plain way."""
+        unused = [f"Not used: {', '.join(sorted(self.unused))[:600]}."] if self.unused else []
+        return " ".join([*unused, *dict.fromkeys(self.remarks)])
 
-def open_records(
-    path: Path, known: Collection[str] | None, encoding: str | None = None, unnamed: Sequence[str] = (), fewest: int = 2
-) -> Located:
-    """The records of a file whose header holds the `fewest` of the `known` names, or with None, of any."""
+    @property
+    def about(self) -> str:
+        return f"{self.path.name} is read as “{self.layout.name}”. {self.notes}".strip() if self.layout else ""
 
-    def fits(names: Sequence[str]) -> bool:
-        found = set(map(folded, filter(None, names)))
-        return len(found if known is None else found & set(known)) >= fewest
-
-    if (read := RECORD_READERS.get(suffix_of(path))) is None:
-        raise WorkbenchError(f"{path} should end in .json, .jsonl, .csv or .tsv.")
-    if path.stat().st_size > MAX_WHOLE_BYTES:
-        raise WorkbenchError(f"{path} is larger than {MAX_WHOLE_BYTES >> 20} MB, the limit for a file read whole.")
-    return table_records(path, encoding, fits, unnamed) if read is table_records else read(path, encoding, fits)
+    def notices(self) -> Job[None]:
+        if self.notes:
+            yield Notice(self.about)
+        for problem in self.problems[:_PROBLEMS_TOLD]:
+            yield Notice(f"Left out: {self.path.name}, {problem}.")
+        if len(self.problems) > _PROBLEMS_TOLD:
+            yield Notice(f"Left out: {len(self.problems) - _PROBLEMS_TOLD:,} more records.")
 
 
-def read_items(path: Path, records: Located, parse: Callable[[Fields], T], limit: int | None = None) -> Items[T]:
-    """The first `limit` records."""
+def _in_file_order(problem: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", problem.partition(": ")[0])))
+
+
+def _is_totals_row(record: Any) -> bool:
+    """One cell says so, and the others are numbers or empty."""
+    cells = [as_label(each) for each in record.values() if not is_empty(each)] if isinstance(record, dict) else []
+    words = [each for each in cells if not re.fullmatch(r"[-+\d.,%\s]+", each)]
+    return len(words) == 1 and bool(_TOTAL.fullmatch(words[0]))
+
+
+def _located(source: str | Path, encoding: str | None, header: Header) -> Located:
+    """The records of all of a source's files, within the limit on their unpacked size."""
+    paths, size = files_of(source), 0
+    for path in paths:
+        kind, within = files.suffix_of(path), f"{path.name}, " * (len(paths) > 1)
+        if kind != "parquet":
+            files.check_size(path)
+        if kind in TABLES:
+            records = list(records_in(path, encoding, header))
+            if len(records) > 1 and _is_totals_row(records[-1][1]):
+                records[-1] = records[-1][0], BadRecord("this is a row of totals")
+            yield from ((within + place, record) for place, record in records)
+            continue
+        for place, record in records_in(path, encoding, header):
+            if kind == "parquet" and (size := size + len(repr(record))) > files.MAX_WHOLE_BYTES:
+                raise files.too_large(path)
+            yield within + place, record
+
+
+def columns_of(source: str | Path, encoding: str | None = None) -> list[str]:
+    """For a column picker, whatever the columns are called."""
+    header = Header(lambda names: len(set(filter(None, names))) > 1)
+    records = islice(records_in(files_of(source)[0], encoding, header), _SAMPLE)
+    return list(dict.fromkeys(path for _, record in records for path in paths_in(record)))
+
+
+def read_records(
+    source: str | Path, kinds: Collection[str], options: RecordOptions, limit: int | None = None
+) -> Items[Fields]:
+    """The first `limit` records, in whichever layout of these kinds the source has."""
+    recogniser = Recogniser(kinds, options.layout, options.columns)
+    try:
+        return as_items(Path(source), _located(source, options.encoding, recogniser.header), recogniser, limit)
+    except NoHeaderError as error:
+        names = re.split(r"[,;\t|]", error.first_line.replace('"', ""))
+        raise NoLayoutError(f"{error} {recogniser.expected()}", list(map(folded, names))) from error
+
+
+def as_items(
+    path: Path, located: Iterable[tuple[str, Any]], recogniser: Recogniser, limit: int | None = None
+) -> Items[Fields]:
     if limit is not None and limit < 1:
         raise WorkbenchError(f"The limit must be at least 1, not {limit}.")
-    found: Items[T] = Items(path, [], [], [])
-    for number, (place, record) in enumerate(records, 1):
-        try:
-            found.items.append(parse(Fields(record)))
-            found.places.append(place)
-        except WorkbenchError as error:
-            found.problems.append(f"{place}: {str(error).rstrip('.')}")
-        if number == limit:
+    found: Items[Any] = Items(path, [], [], [])
+    records = []
+    for place, record in located:
+        if isinstance(record, Remark):
+            found.remarks.extend(filter(None, [record.text]))
+            found.class_names.update({folded(name): each for name, each in record.class_names.items()})
+            continue
+        records.append((place, record))
+        if limit and len(records) >= max(limit, _SAMPLE):  # the layout must not depend on the limit
             break
-    return found.usable()
+    objects = [record for _, record in records if isinstance(record, dict)]
+    present = dict.fromkeys(paths_in(objects[:_SAMPLE])) | {folded(name): None for each in objects for name in each}
+    name = spelled(path) if is_on_hub(path) else Path(*path.absolute().parts[-2:]).as_posix()
+    if not objects:
+        first = [f"{place}: {_fault(record)}" for place, record in records[:_PROBLEMS_NAMED]]
+        raise NoLayoutError(f"{spelled(path)} has no usable record. {replace(found, problems=first).summary}".strip())
+    if (match := recogniser.best(name, list(present), objects[:_SAMPLE])) is None:
+        top = ", ".join(each for each in present if "." not in each)[:300]
+        message = f"{spelled(path)} has the fields {top}, which fit no layout for this. {recogniser.expected()}"
+        raise NoLayoutError(message, list(present))
+    for place, record in records[:limit]:
+        if not isinstance(record, dict):
+            found.problems.append(f"{place}: {_fault(record)}")
+            continue
+        found.unused.update(match.unused(record))
+        for number, part in enumerate(parts := match.parts(record), 1):
+            found.items.append((part, record))
+            found.places.append(place + f", part {number}" * (len(parts) > 1))
+    return replace(found, layout=match.layout).map(lambda pair: match.read(pair[0], pair[1], found.unused))
+
+
+def _fault(record: Any) -> str:
+    return record.reason if isinstance(record, BadRecord) else "this is not a record"

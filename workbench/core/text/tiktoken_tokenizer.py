@@ -3,13 +3,16 @@
 import base64
 import hashlib
 import re
+import ssl
 import urllib.request
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import tiktoken
+import truststore
 from numpy.typing import NDArray
 
 from workbench.core.errors import WorkbenchError
@@ -171,11 +174,17 @@ def vocabulary_path(encoding: str) -> Path:
     return cache_dir() / "vocabularies" / f"{encoding}.tiktoken"
 
 
+def is_published(encoding: str, data: bytes | bytearray) -> bool:
+    return encoding in ENCODINGS and hashlib.sha256(data).hexdigest() == ENCODINGS[encoding].sha256
+
+
 def open_encoding(name: str) -> Job[TiktokenTokenizer]:
     encoding = ALIASES.get(name, name)
     path = vocabulary_path(encoding)
-    if not path.is_file():
-        yield from in_background(f"Downloading {name}", lambda transfer: _download(encoding, path, transfer))
+    with suppress(WorkbenchError, FileNotFoundError):  # a cached one that is not the published one is fetched again
+        if (cached := load_tiktoken_file(path, name)).fingerprint == ENCODINGS[encoding].sha256:
+            return cached
+    yield from in_background(f"Downloading {name}", lambda transfer: _download(encoding, path, transfer))
     return load_tiktoken_file(path, name)
 
 
@@ -184,14 +193,16 @@ def _download(encoding: str, path: Path, transfer: Transfer) -> None:
     remedy = f"Get {url} some other way, and open that file or save it as {path}."
     data = bytearray()
     try:
-        with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
+        # The system's own certificates: python.org's Python for macOS comes with none.
+        trust = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS, context=trust) as response:
             transfer.total = int(response.headers.get("Content-Length", 0))
             while chunk := response.read(2**16):
                 data += chunk
                 transfer.advance(len(chunk))
     except OSError as error:
         raise WorkbenchError(f"The {encoding} vocabulary could not be downloaded ({error}). {remedy}") from error
-    if hashlib.sha256(data).hexdigest() != ENCODINGS[encoding].sha256:
+    if not is_published(encoding, data):
         raise WorkbenchError(f"The {encoding} vocabulary arrived damaged. {remedy}")
     with atomic_file(path) as scratch:
         scratch.write_bytes(data)

@@ -3,13 +3,16 @@
 import hashlib
 import os
 import random
+import shutil
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -43,7 +46,7 @@ class Split:
     def open(cls, folder: Path) -> "Split":
         try:
             return cls(folder, *(np.load(folder / name, mmap_mode="r") for name in SPLIT_FILES))
-        except (ValueError, EOFError) as error:
+        except (ValueError, EOFError, SyntaxError, TokenError) as error:
             raise WorkbenchError(f"The token files in {folder} are damaged ({error}).") from error
 
     def counts(self, vocab_size: int) -> NDArray[np.int64]:
@@ -65,18 +68,21 @@ class _Span:
 
 def encode_corpus(corpus: Corpus, tokenizer: Tokenizer, seed: int = 0, surveyed: Survey | None = None) -> Job[Split]:
     """With several documents, each ends in the tokenizer's end token, if it has one."""
+    yield from corpus.fetch()
     stats = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for _, path in corpus.files()]
     key = repr((FORMAT_VERSION, corpus, stats, tokenizer.fingerprint, tokenizer.end_ids, seed))
     folder = cache_dir() / "tokens" / hashlib.sha256(key.encode()).hexdigest()[:32]
-    if not all((folder / name).is_file() for name in SPLIT_FILES):
-        surveyed = surveyed or (yield from usable_survey(corpus))
-        dtype = np.dtype(np.uint16 if tokenizer.vocab_size <= 2**16 else np.int32)
-        with atomic_folder(folder, shared=True) as scratch:
-            with (scratch / "all").open("w+b") as everything:
-                documents = yield from _encode(surveyed, tokenizer, everything, dtype)
-                for name, spans in zip(SPLIT_FILES, _split(documents, corpus, seed), strict=True):
-                    yield from _gather(everything, spans, scratch / name, dtype)
-            (scratch / "all").unlink()
+    with suppress(WorkbenchError, FileNotFoundError):
+        return Split.open(folder)
+    shutil.rmtree(folder, ignore_errors=True)  # whatever is there is damaged
+    surveyed = surveyed or (yield from usable_survey(corpus))
+    dtype = np.dtype(np.uint16 if tokenizer.vocab_size <= 2**16 else np.int32)
+    with atomic_folder(folder, shared=True) as scratch:
+        with (scratch / "all").open("w+b") as everything:
+            documents = yield from _encode(surveyed, tokenizer, everything, dtype)
+            for name, spans in zip(SPLIT_FILES, _split(documents, corpus, seed), strict=True):
+                yield from _gather(everything, spans, scratch / name, dtype)
+        (scratch / "all").unlink()
     return Split.open(folder)
 
 

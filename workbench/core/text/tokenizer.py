@@ -60,6 +60,18 @@ class Tokenizer(ABC):
         """The token that stands in for text outside the vocabulary, if there is one."""
         return None
 
+    def can_spell(self, text: str) -> bool:
+        try:
+            self.encode(text)
+        except WorkbenchError:
+            return False
+        return True
+
+    @cached_property
+    def space(self) -> str:
+        """What goes between a prompt and its answer: nothing, for characters learned from a text without spaces."""
+        return " " if self.can_spell(" ") else ""
+
     def for_bulk(self) -> "Tokenizer":
         """A tokenizer with the same ids that may take a moment to make, but is faster on much text."""
         return self

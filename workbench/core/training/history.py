@@ -26,6 +26,7 @@ class History:
     validated: list[Metrics]  # the lines written at checkpoints
     read_to: tuple[int, int]  # which file, and how much of it
     scores: dict[str, Series] = field(default_factory=dict)  # of a tuning run, for each step
+    kept_step: int | None = None  # whose weights the folder opens as
 
     @property
     def steps_done(self) -> int:
@@ -44,7 +45,7 @@ class History:
             return None
         return (
             f"It is overfitting: since step {best.step:,}, validation loss has risen while training loss fell. "
-            "That step's weights are the ones that open."
+            f"The weights that open are those of step {self.kept_step or 0:,}."
         )
 
     def x(self, axis: str, steps: list[int] | None = None) -> Series:
@@ -76,6 +77,7 @@ def read_history(folder: str | Path, earlier: History | None = None) -> History:
         },
         validated=[*earlier.validated, *(each for each in lines if each.val_loss is not None)],
         read_to=(identity, offset),
+        kept_step=run.kept_step(),
         scores={
             name: np.append(earlier.scores.get(name, []), [(each.scores or {}).get(name, np.nan) for each in lines])
             for name in (lines and lines[0].scores) or earlier.scores

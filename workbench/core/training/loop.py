@@ -2,14 +2,14 @@
 
 import math
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Protocol
 
 from torch import Tensor
 
-from workbench.core.errors import WorkbenchError
-from workbench.core.events import Job, Notice, Progress, Waiting, relabel
+from workbench.core.errors import WorkbenchError, explain, is_out_of_memory
+from workbench.core.events import Fallback, Job, Notice, Progress, Waiting, relabel
 from workbench.core.model.folder import WEIGHTS, open_model, save_model
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import read_tensors, write_tensors
@@ -35,6 +35,7 @@ def model_of(
         tokenizer=tokenizer,
         end_ids=usual_ends if recipe.end_ids is None else tuple(recipe.end_ids),
         run_folder=run.path,
+        step=step,
         in_training=True,
     )
 
@@ -49,6 +50,8 @@ class Learner(Protocol):
     steps_done: int
     ranks: Ranks
     checkpoints: int  # how many a run has, at least
+    mid_update: bool  # a step failed after it had begun to change the state, which is then of no step
+    fallback: str | None  # something to tell the user, once
 
     def state(self) -> dict[str, Tensor]: ...
 
@@ -70,6 +73,7 @@ class Loop:
         self._writes = trainer.ranks.leads
         self._tokenizer = load_json_tokenizer(run.path / "tokenizer.json", run.path.name)
         self._best, self._began = math.inf, 0.0
+        self._keeps_last = (trainer.recipe.tuning or {}).get("keep") == "last"
         self._unwritten: Metrics | None = None
 
     def run(self, plan: Plan, learning_rate: float | None, steps: int | None) -> Job[None]:
@@ -96,6 +100,20 @@ class Loop:
                 if trainer.ranks.count == 1:  # ranks would not all stop at the same step
                     self._save_on_the_way_out()
                 raise
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                remedy = explain(error)
+            else:
+                return
+            self._save_what_is_left(str(remedy))  # out here, where the failed step's tensors are no longer held
+
+    def _save_what_is_left(self, remedy: str) -> None:
+        if self._trainer.ranks.count == 1 and not self._trainer.mid_update:
+            with suppress(RuntimeError, MemoryError):
+                self._save_on_the_way_out()
+        saved = self._run.checkpoints()
+        raise WorkbenchError(f"{remedy} The run can be resumed from step {saved[-1] if saved else 0:,}.")
 
     def _restore(self) -> Job[None]:
         run, trainer = self._run, self._trainer
@@ -110,7 +128,6 @@ class Loop:
         has_model = (run.path / WEIGHTS).is_file()
         trainer.ranks.wait()
         if self._writes:
-            run.sweep()
             run.write_metrics(history)
         if has_model and (trainer.recipe.base or any(each.val_loss is not None for each in history)):
             # The history cannot say how good it is: it may be the run's start, or worse than a branch's parent.
@@ -151,14 +168,17 @@ class Loop:
             _MOST_STEPS_BETWEEN, math.ceil(steps / trainer.checkpoints)
         ) == 0
         if at_checkpoint:
-            self._unwritten, model = metrics, self._snapshot()
-            loss, scores = yield from self._validate(model)
+            self._unwritten = metrics
+            loss, scores = yield from self._validate(model := self._snapshot())
             metrics = self._unwritten = replace(metrics, val_loss=self._finite(loss), val_scores=scores)
             metrics = yield from trainer.probe(model, metrics, self._controls)
         self._record(metrics)
         if at_checkpoint:
             self._save_checkpoint()
         yield metrics
+        if trainer.fallback:
+            told, trainer.fallback = trainer.fallback, None
+            yield Fallback(told)
 
     def _record(self, metrics: Metrics) -> None:
         self._unwritten = None
@@ -175,15 +195,15 @@ class Loop:
 
     def _save_checkpoint(self) -> None:
         """Weights and optimizer in one file. Others are thinned only once it is whole."""
-        state = {name: whole(tensor) for name, tensor in self._trainer.state().items()}
+        state = {name: whole(tensor).cpu() for name, tensor in self._trainer.state().items()}
         if self._writes and all(tensor.isfinite().all() for tensor in state.values()):
             write_tensors(self._run.checkpoint_path(self._trainer.steps_done), state)
             self._run.thin_checkpoints(self._trainer.recipe.checkpoint_mb)
 
     def _validate(self, model: Model) -> Job[tuple[float, Scores]]:
-        """Estimate the validation loss. The best weights so far become the folder's model."""
+        """Estimate the validation loss. The best weights so far become the folder's model, or the last."""
         loss, scores = yield from relabel(self._trainer.validate(model), None)
-        if loss < self._best:
+        if loss < self._best or (self._keeps_last and math.isfinite(loss)):
             self._best = loss
             if self._writes:
                 save_model(model, self._run.path)

@@ -72,12 +72,14 @@ class Material:
 
 
 def prepare(corpus: Corpus | str | Path, options: TrainOptions, base: Model | None = None) -> Job[Material]:
-    began = time.perf_counter()
+    base = base and base.without_head()
     seed, facts, title = options.seed or 0, [], corpus_name(corpus)
     if corpus == FACT_WORLD:
         facts = invent_facts(seed)
         corpus = told_file(facts, seed)
     corpus = Corpus.of(corpus)
+    yield from corpus.fetch()
+    began = time.perf_counter()
     surveyed = yield from usable_survey(corpus)
     name = options.tokenizer or ("bpe" if facts or (not base and _warrants_bpe(surveyed)) else "char")
     tokenizer: Tokenizer
@@ -195,6 +197,7 @@ def _recipe(material: Material, options: TrainOptions, size: _Size, steps: int) 
         documents=material.documents,
         base=base.source if base else None,
         line_end=material.tokenizer.encode(".\n")[-1] if material.facts else None,
+        staggered=True,
         seed=options.seed or 0,
         steps=steps,
         context=context,

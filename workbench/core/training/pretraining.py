@@ -23,7 +23,8 @@ class Pretraining(Trainer):
         )
 
     def validate(self, model: Model) -> Job[tuple[float, Scores]]:
-        return (yield from mean_loss(model, self._split.validation, validation_sample(self.recipe))), None
+        recipe = self.recipe
+        return (yield from mean_loss(model, self._split.validation, validation_sample(recipe), recipe.context)), None
 
     def probe(self, model: Model, metrics: Metrics, controls: Controls) -> Job[Metrics]:
         return probe(model, metrics, controls, self._split.train)

@@ -82,6 +82,7 @@ class Recipe:
     base: str | None = None  # the model that the run goes on from
     end_ids: list[int] | None = None  # if not the tokenizer's
     line_end: int | None = None  # a token; in every other window, a line reads only itself
+    staggered: bool = False  # whether windows start at varied places in a line; not in runs of the first release
     seed: int
     steps: int
     context: int
@@ -221,3 +222,10 @@ class Trained:
     val_loss: float  # nats a token over the validation split
     context: int
     recall: float | None  # on the fact world: the share of facts and phrasings answered right
+    kept_step: int | None = None  # whose weights `model` has
+
+    @property
+    def summary(self) -> str:
+        recall = "" if self.recall is None else f" It recalls {self.recall:.1%} of its facts, over all phrasings."
+        kept = f"Kept step {self.kept_step:,}" if self.kept_step else "No step beat the start, so the run kept step 0"
+        return f"{kept} of {self.steps:,}, with a validation loss of {self.val_loss:.4f}.{recall}"

@@ -5,7 +5,7 @@ import re
 import shutil
 import tomllib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -15,8 +15,18 @@ import tomli_w
 
 from workbench import core
 from workbench.core.errors import WorkbenchError
-from workbench.core.storage import FORMAT_VERSION, RECIPE, atomic_folder, check_version, write_text
-from workbench.core.text.facts import FACTS_FILE, Fact, read_facts
+from workbench.core.storage import (
+    CONFIG,
+    FORMAT_VERSION,
+    RECIPE,
+    atomic_folder,
+    check_version,
+    read_json_object,
+    require_inside,
+    write_text,
+)
+from workbench.core.text.fact_files import FACTS_FILE, read_facts
+from workbench.core.text.facts import Fact
 from workbench.core.text.token_store import SPLIT_FILES, Split
 from workbench.core.training.recipe import Metrics, Recipe
 
@@ -63,6 +73,8 @@ class RunFolder:
         """Keep any other process from training this run. The lock goes with the process."""
         from filelock import FileLock, Timeout
 
+        for name in (".lock", "checkpoints"):
+            require_inside(self.path / name, self.path)
         lock = FileLock(self.path / ".lock", timeout=0, thread_local=False)
         try:
             lock.acquire()
@@ -108,6 +120,16 @@ class RunFolder:
                     offset += len(line)
         return history, offset
 
+    def kept_step(self) -> int | None:
+        """The step whose weights the folder opens as. Folders of the first release leave that to their losses."""
+        if not (self.path / CONFIG).is_file():
+            return None
+        if type(step := read_json_object(self.path / CONFIG).get("step")) is int:
+            return step
+        losses = {0: read_json_object(self.path / BEFORE)["val_loss"]} if (self.path / BEFORE).is_file() else {}
+        losses |= {each.step: each.val_loss for each in self.metrics()[0] if each.val_loss is not None}
+        return min(losses, key=losses.__getitem__, default=None)
+
     def metrics_identity(self) -> int:
         """Changes when a resume rewrites the file."""
         return (self.path / _METRICS).stat().st_ino if (self.path / _METRICS).is_file() else 0
@@ -130,12 +152,8 @@ class RunFolder:
         room = max(1, int(megabytes * 1e6 // self.checkpoint_path(steps[-1]).stat().st_size))
         while len(steps) > room:
             gaps = [after - before for before, after in zip([0, *steps], steps[1:], strict=False)]
-            self.checkpoint_path(steps.pop(gaps.index(min(gaps)))).unlink()
-
-    def sweep(self) -> None:
-        """Delete what a killed process left half written."""
-        for path in (*self.path.glob(".*.partial"), *self.path.glob("checkpoints/.*")):
-            path.unlink()
+            with suppress(PermissionError):  # Windows: it is being looked at, and can go next time
+                self.checkpoint_path(steps.pop(gaps.index(min(gaps)))).unlink()
 
 
 def checkpoints_of(model: "Model") -> dict[int, Callable[[], "Model"]]:

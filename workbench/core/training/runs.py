@@ -1,9 +1,9 @@
 """Starting, resuming, repeating and branching runs, and opening their checkpoints."""
 
-import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from workbench import core
@@ -11,14 +11,14 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.loss import mean_loss
 from workbench.core.evaluation.recall import check_answers
 from workbench.core.events import Job, relabel
-from workbench.core.model.devices import choose_device
+from workbench.core.model.devices import choose_device, device_for
 from workbench.core.model.folder import open_model
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import read_tensors, write_tensors
 from workbench.core.model.transformer import Transformer
 from workbench.core.storage import RECIPE, atomic_folder, require_unused
 from workbench.core.text.corpus import Corpus
-from workbench.core.text.facts import FACTS_FILE, write_facts
+from workbench.core.text.fact_files import FACTS_FILE, write_facts
 from workbench.core.text.token_store import SPLIT_FILES
 from workbench.core.training.design import Design
 from workbench.core.training.loop import Loop, model_of
@@ -58,7 +58,7 @@ def train(
     A `recipe` is followed in place of `options`. Cancelling saves a checkpoint, from which `resume` goes on
     as if nothing had happened.
     """
-    run, ranks = RunFolder(out), Ranks(choose_device(device), shard)
+    run, ranks = RunFolder(out), Ranks((yield from device_for(device)), shard)
     bf16, seconds = uses_bf16(dtype, ranks.device), None
     if ranks.leads and not resume:
         seconds = yield from _create(run, corpus, options, recipe, base, ranks.device, bf16)
@@ -68,19 +68,20 @@ def train(
         _check_resumable(recipe, corpus, options)
     if recipe.tuning:  # tuning lies above this layer, so it is reached by name
         tuned = yield from core.resume_tuning(out, options.learning_rate, options.steps, controls, device, dtype)
-        return Trained(tuned.model, run.path, tuned.steps, tuned.val_loss, recipe.model.context, None)
+        return Trained(tuned.model, run.path, tuned.steps, tuned.val_loss, recipe.model.context, None, tuned.kept_step)
     loop = Loop(run, Pretraining(run, ranks, bf16), controls or Controls())
     started = describe(recipe, len(run.split().train), ranks.device, bf16, seconds)
     yield from loop.run(started, *((options.learning_rate, options.steps) if resume else (None, None)))
     ranks.wait()
 
     best = yield from open_model(run.path, str(ranks.device), "fp32")
-    val_loss = yield from relabel(mean_loss(best, run.split().validation, FINAL_VALIDATION_TOKENS), "Validating")
+    validating = mean_loss(best, run.split().validation, FINAL_VALIDATION_TOKENS, recipe.context)
+    val_loss = yield from relabel(validating, "Validating")
     questions = [(prompt, fact.answer) for fact in run.facts() for prompt in (fact.prompt, *fact.paraphrases)]
     context = best.network.config.context
     answers = yield from check_answers(best, [q for q in questions if len(best.encode(" ".join(q))) <= context])
     recall = sum(answer.is_top for answer in answers) / len(questions) if questions else None
-    return Trained(best, run.path, run.recipe().last_step, val_loss, context, recall)
+    return Trained(best, run.path, run.recipe().last_step, val_loss, recipe.context, recall, run.kept_step())
 
 
 def _create(
@@ -125,12 +126,13 @@ def _create(
             replace(recipe, corpus=material.name, documents=material.documents, end_ids=ends)
         )
         material.tokenizer.save(scratch)
-        for name in SPLIT_FILES:  # its own copy: the cache may be cleared, and the corpus may change
-            shutil.copyfile(material.split.folder / name, scratch / name)
+        # Its own copy, from the mapped ids: the cache may be cleared, even by now, and the corpus may change.
+        for name, ids in zip(SPLIT_FILES, (material.split.train, material.split.validation), strict=True):
+            np.save(scratch / name, ids)
         if material.facts:
             write_facts(scratch / FACTS_FILE, material.facts)
-        if base:
-            write_tensors(scratch / START, base.merged_weights())
+        if material.base:
+            write_tensors(scratch / START, material.base.merged_weights())
     return seconds
 
 
@@ -160,5 +162,5 @@ def open_checkpoint(folder: str | Path, step: int, device: str = "auto") -> Mode
     if run.recipe().tuning:
         return core.tuned_checkpoint(run, step, where)
     stored = read_tensors(run.checkpoint(step))
-    weights = {name: each.to(where, copy=True) for name, each in stored.items() if not name.startswith("optimizer.")}
+    weights = {name: each.to(where) for name, each in stored.items() if not name.startswith("optimizer.")}
     return model_of(run, run.recipe(), Transformer.with_weights(run.recipe().model, weights), step)

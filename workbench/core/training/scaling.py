@@ -19,6 +19,7 @@ from workbench.core.training.trainer import Trainer, uses_bf16
 _WIDTHS, _LENGTHS = (32, 64, 96), (1, 2, 4)
 _LARGER = 128, 6
 _VALIDATION_TOKENS = 16_384
+_LEAST_EXPLAINED = 0.9  # of the losses' variance
 
 
 @dataclass(frozen=True)
@@ -49,27 +50,38 @@ class Law:
 @dataclass(frozen=True)
 class Scaling:
     points: list[Point]
-    law: Law
-    predicted: float
-    actual: float
+    law: Law | None  # None if no law fits
+    predicted: float | None
+    actual: float | None
 
     @property
     def summary(self) -> str:
+        if self.law is None or self.predicted is None or self.actual is None:
+            return (
+                "No law fits these runs: their loss does not fall steadily with both parameters and tokens. "
+                "Use more text, so that no run repeats it, or longer runs."
+            )
         return (
             f"{self.law}, for N parameters and D tokens. It predicted {self.predicted:.3f} for the larger run, "
             f"which reached {self.actual:.3f}: a miss of {self.actual - self.predicted:+.3f}."
         )
 
 
-def fit(points: list[Point]) -> Law:
-    """Least squares for the three factors, none below zero, over a grid of the two exponents."""
+def fit(points: list[Point]) -> Law | None:
+    """Least squares for the three factors, none below zero, over a grid of the two exponents.
+
+    It is a law only if it explains the losses, and each of its two terms moves them by more than it misses.
+    """
     sizes, tokens, losses = np.array([(each.parameters, each.tokens, each.loss) for each in points]).T
     fits = []
     for alpha, beta in product(np.arange(0.05, 1.5, 0.025), repeat=2):
         terms = np.column_stack([np.ones(len(points)), sizes**-alpha, tokens**-beta])
         floor, a, b = factors = np.linalg.lstsq(terms, losses)[0].clip(0)
         fits.append((float(np.square(terms @ factors - losses).sum()), Law(*map(float, (floor, a, alpha, b, beta)))))
-    return min(fits, key=lambda pair: pair[0])[1]
+    squared_misses, law = min(fits, key=lambda pair: pair[0])
+    miss, effects = (squared_misses / len(points)) ** 0.5, (law.a * sizes**-law.alpha, law.b * tokens**-law.beta)
+    explains = miss**2 <= (1 - _LEAST_EXPLAINED) * losses.var()
+    return law if explains and min(map(np.ptp, effects)) > miss else None
 
 
 def scaling_law(
@@ -87,6 +99,8 @@ def scaling_law(
         point = Point(recipe.model.block_parameters, recipe.steps * recipe.step_tokens, 0.0)
         if last := number == len(ladder):
             law = fit(points)
+            if law is None:
+                return Scaling(points, None, None, None)
             predicted = law.loss(point.parameters, point.tokens)
             yield replace(point, loss=predicted, kind="predicted")
         trainer, label = (

@@ -12,6 +12,7 @@ from torch import Tensor
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.loss import token_losses
 from workbench.core.model.config import ModelConfig
+from workbench.core.model.cuda_graphs import CapturedStep
 from workbench.core.model.devices import free_bytes, named_dtype
 from workbench.core.model.transformer import Pass, Transformer
 from workbench.core.text.token_store import Stored
@@ -21,7 +22,7 @@ from workbench.core.training.recipe import Recipe
 
 _BALANCE_WEIGHT = 0.01
 _EMBEDDING_SPREAD, _HEAD_SPREAD = 0.3, 0.02
-_STEPS_BEFORE_CAPTURE = 3  # CUDA libraries must have allocated their workspaces
+_STEPS_BEFORE_CAPTURE = 3
 
 
 def initial_weights(config: ModelConfig, seed: int) -> dict[str, Tensor]:
@@ -42,12 +43,25 @@ def initial_weights(config: ModelConfig, seed: int) -> dict[str, Tensor]:
     return weights
 
 
-@lru_cache(maxsize=2)
-def _epoch_starts(tokens: int, context: int, seed: int, epoch: int) -> NDArray[np.int64]:
-    """Windows laid end to end from a random offset, in random order."""
-    rng = np.random.default_rng([seed, epoch])
+def window_starts(tokens: int, context: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """Windows laid nearly end to end.
+
+    Exactly so, all would start at one place in a line whose length divides the context, and the model would learn
+    positions in place of the text. So each slips by up to two tokens more than the last.
+    """
     windows = _windows_in_epoch(tokens, context)
-    return rng.permutation(windows) * context + rng.integers(tokens - windows * context)
+    slack = tokens - windows * context
+    slips = (rng.integers(slack) + rng.integers(3, size=windows).cumsum()) % slack
+    return np.arange(windows) * context + slips
+
+
+@lru_cache(maxsize=2)
+def _epoch_starts(tokens: int, context: int, seed: int, epoch: int, staggered: bool) -> NDArray[np.int64]:
+    rng = np.random.default_rng([seed, epoch])
+    order = rng.permutation(windows := _windows_in_epoch(tokens, context))
+    if staggered:
+        return window_starts(tokens, context, rng)[order]
+    return order * context + rng.integers(tokens - windows * context)
 
 
 def _windows_in_epoch(tokens: int, context: int) -> int:
@@ -58,7 +72,7 @@ def batch_at(ids: Stored, recipe: Recipe, step: int) -> Tensor:
     """[batch, context + 1]. It depends on the step alone, so a resumed run needs no state for it."""
     windows = _windows_in_epoch(len(ids), recipe.context)
     places = (divmod(step * recipe.batch + row, windows) for row in range(recipe.batch))
-    starts = [_epoch_starts(len(ids), recipe.context, recipe.seed, epoch)[n] for epoch, n in places]
+    starts = [_epoch_starts(len(ids), recipe.context, recipe.seed, epoch, recipe.staggered)[n] for epoch, n in places]
     return torch.from_numpy(ids[np.add.outer(starts, np.arange(recipe.context + 1))].astype(np.int64))
 
 
@@ -95,8 +109,12 @@ class Trainer:
         # A captured graph reads and writes fixed addresses, so the batch and report have theirs.
         self._batch = torch.zeros(recipe.batch // ranks.count, recipe.context + 1, dtype=torch.long, device=device)
         self._report = torch.zeros(2, device=device)
-        self._graph: torch.cuda.CUDAGraph | None = None
-        self._eager_steps = 0
+        self.mid_update = False
+        self.fallback: str | None = None
+        captures = device.type == "cuda" and ranks.count == 1
+        self._captured = (
+            CapturedStep([self._report, *self.state().values()], _STEPS_BEFORE_CAPTURE) if captures else None
+        )
 
     @staticmethod
     def check(recipe: Recipe, device: torch.device, processes: int = 1) -> None:
@@ -125,11 +143,14 @@ class Trainer:
         self._batch.copy_(batch_at(self._ids, self.recipe, self.steps_done)[self.ranks.rank :: self.ranks.count])
         self._optimizer.rate.fill_(self.recipe.rate(self.steps_done))
         with self._own_randomness():
-            if self.device.type == "cuda" and self.ranks.count == 1:
-                self._update_through_graph()
+            if self._captured:
+                self._captured.run(self._update)
             else:
                 self._update()
-        self.steps_done += 1
+        self.steps_done, self.mid_update = self.steps_done + 1, False
+        if self._captured and self._captured.failure:
+            self.fallback = f"Training goes on without a CUDA graph, more slowly: the graph {self._captured.failure}."
+            self._captured = None
         loss, norm = self._report.tolist()
         return loss, norm, None
 
@@ -137,7 +158,7 @@ class Trainer:
         self.network.zero_grad()
         autocast = torch.autocast(self.device.type, torch.bfloat16, self._bf16, cache_enabled=False)
         imbalances: list[Tensor] = []
-        call = Pass(dropout=self.recipe.dropout, imbalances=imbalances, mask=self._lines_apart())
+        call = Pass(dropout=self.recipe.dropout, on_imbalance=imbalances.append, mask=self._lines_apart())
         with torch.enable_grad():
             with autocast:
                 logits = self._forward(self._batch[:, :-1], call)
@@ -145,6 +166,7 @@ class Trainer:
             (loss + _BALANCE_WEIGHT * sum(imbalances)).backward()
         gradients = [each.grad for each in self.network.parameters() if each.grad is not None]
         norm = whole(torch.nn.utils.get_total_norm(gradients))
+        self.mid_update = True
         self._optimizer.step()
         self._report.copy_(torch.stack([self.ranks.mean(loss.detach()), norm]))
 
@@ -156,22 +178,6 @@ class Trainer:
         rows = torch.arange(self.ranks.rank, self.recipe.batch, self.ranks.count, device=self.device)
         lines = (ends.cumsum(1) - ends) * (rows[:, None] % 2)
         return lines[:, :, None] == lines[:, None, :]
-
-    def _update_through_graph(self) -> None:
-        with torch.cuda.device(self.device):
-            if self._eager_steps < _STEPS_BEFORE_CAPTURE:
-                side = torch.cuda.Stream()
-                side.wait_stream(torch.cuda.current_stream())
-                with torch.cuda.stream(side):
-                    self._update()
-                torch.cuda.current_stream().wait_stream(side)
-                self._eager_steps += 1
-                return
-            if self._graph is None:
-                self._graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
-                    self._update()
-            self._graph.replay()
 
     @contextmanager
     def _own_randomness(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from workbench.core.model.config import ModelConfig
 from workbench.core.settings import MAX_SEED, Checked, one_of, setting
+from workbench.core.text.records import RecordOptions
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
@@ -21,11 +22,20 @@ METHODS = {
     "ppo": "Raise a reward, less a penalty for straying from the model as it is.",
     "distill": "Teach a student with fewer layers to predict as the model does.",
 }
+RECORD_KINDS = {  # of the layouts that each method reads
+    "sft": ("conversation",),
+    "classify": ("classification", "multiple choice"),
+    "dpo": ("preference",),
+    "kto": ("verdict", "preference"),
+    "reward": ("preference",),
+    "ppo": ("prompt", "preference"),
+    "distill": (),
+}
 PARTS = ("lora", "all", "adapters", "prefix")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TuneOptions(Checked):
+class TuneOptions(RecordOptions, Checked):
     """Whatever is None follows from the method, the data and the model's size."""
 
     method: str = one_of("sft", "Method", "The objective.", *METHODS)
@@ -36,6 +46,9 @@ class TuneOptions(Checked):
     rank: int = setting(8, "Rank", "LoRA's rank, the adapters' width, or the prefix's length.", 1, 1024)
     seed: int = setting(0, "Seed", "Fixes the split, the order of records and the new weights.", 0, MAX_SEED)
     limit: int | None = setting(None, "Records", "Take the first so many.", 1, 10**8)
+    keep: str = one_of(
+        "best", "Keep", "The step with the best held-out loss, or the last, to learn records by heart.", "best", "last"
+    )
     beta: float = setting(
         0.1, "Beta", "For dpo and kto, how firmly to stay near the model; for ppo, at first.", 1e-4, 100
     )
@@ -49,6 +62,11 @@ class TuneOptions(Checked):
     temperature: float = setting(1.0, "Temperature", "For distill, softens both distributions.", 0.1, 20)
     reward: str | None = None  # for ppo: a reward model's run folder, or else a word whose presence scores 1
     validation: str | None = None  # a file of held-out records; by default a tenth of the file's own
+
+    @property
+    def reward_folder(self) -> str | None:
+        is_word = not self.reward or (Path(self.reward).name == self.reward and not Path(self.reward).is_dir())
+        return None if is_word else self.reward
 
 
 @dataclass(frozen=True)
@@ -77,17 +95,26 @@ class Preview:
     train: int
     validation: int
     problems: list[str]
+    about: str  # the layout, and the fields that are not used
 
 
 @dataclass(frozen=True)
 class Tuned:
-    model: Model  # the best checkpoint
+    model: Model  # the checkpoint that was kept
     folder: Path
     steps: int
     val_loss: float  # the method's own loss, over all held-out records
     scores: dict[str, float]  # on the same records
+    kept_step: int  # 0 if no step did better than the start
 
     @property
     def summary(self) -> str:
         scores = "".join(f", {name} {value:,.{0 if value >= 1000 else 3}f}" for name, value in self.scores.items())
-        return f"After {self.steps:,} steps, on held-out records: loss {self.val_loss:.3f}{scores}."
+        figures = f"loss {self.val_loss:.3f}{scores}"
+        if self.kept_step:
+            return f"Kept step {self.kept_step:,} of {self.steps:,}. On all held-out records: {figures}."
+        return (
+            f"The model was not tuned: on held-out records, none of the {self.steps:,} steps beat step 0 ({figures}), "
+            "so the run opens with the weights that it began with. Try more records or a lower learning rate, "
+            "or keep the last step (--keep last)."
+        )

@@ -10,11 +10,10 @@ from torch.nn import functional
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.config import ModelConfig
 from workbench.core.model.products import linear
-from workbench.core.model.transformer import Linear, Transformer
+from workbench.core.model.transformer import TASK_HEAD, Linear, Transformer
 from workbench.core.tuning.options import TuneOptions
 
 LORA_SCALE = 2.0
-_HEAD = ("task_head.", "markers")
 
 
 def tuned_config(base: ModelConfig, options: TuneOptions, outputs: int | None) -> ModelConfig:
@@ -51,7 +50,7 @@ class Trainable:
         self.config, self._part, self._rank = config, options.part, options.rank
         self._generator, self._device = torch.Generator().manual_seed(options.seed), base.device
         self.parameters: dict[str, Tensor] = {}
-        weights = {name: x for name, x in base.state_dict().items() if not name.startswith(_HEAD)}
+        weights = {name: x for name, x in base.state_dict().items() if not name.startswith(TASK_HEAD)}
         weights = _student(weights, base.config.layers, config.layers)
         inner = replace(config, mlp_width=base.config.mlp_width)
         for name, blank in Transformer(inner).state_dict().items():
@@ -61,7 +60,7 @@ class Trainable:
         own = [
             n
             for n in weights
-            if self._part == "all" or n.startswith(_HEAD) or (self._part == "prefix" and "prefix" in n)
+            if self._part == "all" or n.startswith(TASK_HEAD) or (self._part == "prefix" and "prefix" in n)
         ]
         weights |= {name: weights[name].clone(memory_format=torch.contiguous_format) for name in own}
         self.network = Transformer.with_weights(inner, weights)
@@ -92,7 +91,8 @@ class Trainable:
         def product(x: Tensor) -> Tensor:
             rows = x.flatten(0, -2)
             plain = linear(rows, module.weight, module.bias)
-            return plain.addmm_(rows @ down.T, up.T, alpha=LORA_SCALE).unflatten(0, x.shape[:-1])
+            factors = (each.to(plain.dtype) for each in (rows @ down.T, up.T))  # autocast skips what is done in place
+            return plain.addmm_(*factors, alpha=LORA_SCALE).unflatten(0, x.shape[:-1])
 
         module.product = product
 

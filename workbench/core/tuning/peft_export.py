@@ -12,23 +12,22 @@ from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import read_tensors, write_tensors
 from workbench.core.storage import atomic_folder, write_json
 from workbench.core.training.history import read_history
-from workbench.core.training.run_folder import BEFORE, EXAMPLES, RunFolder
+from workbench.core.training.run_folder import EXAMPLES, RunFolder
 from workbench.core.tuning.parts import LORA_SCALE
 
 
 def export_peft(model: Model, folder: str | Path) -> Job[Path]:
-    """Of the run's best checkpoint, which is what the run opens as."""
+    """Of the checkpoint that the run opens as."""
     history = read_history(model.run_folder) if model.run_folder else None
     tuning = (history and history.recipe.tuning) or {}
     if not history or tuning.get("part") != "lora" or history.recipe.model.outputs:
         raise WorkbenchError(f"{model.name} is not a run that was tuned with LoRA and no task head.")
     if model.updates or json.loads((history.folder / EXAMPLES).read_bytes())["base_edited"]:
         raise WorkbenchError("An adapter cannot hold edits. Export the whole model for transformers.")
-    best, untuned = history.best, json.loads((history.folder / BEFORE).read_bytes())["val_loss"]
-    if model.in_training or not best or untuned <= (best.val_loss or 0):
+    if model.in_training or not history.kept_step:
         raise WorkbenchError("Open the run itself, once a checkpoint of it is better than its base.")
     yield Progress(f"Exporting {model.name}")
-    stored, tensors = read_tensors(RunFolder(history.folder).checkpoint(best.step)), {}
+    stored, tensors = read_tensors(RunFolder(history.folder).checkpoint(history.kept_step)), {}
     for name in [each.removesuffix(".lora_A") for each in stored if each.startswith("blocks.") and each.endswith("_A")]:
         # Every change of layout acts on a matrix's rows, so it acts on B alone.
         config, ups = in_hub_terms(history.recipe.model, {f"{name}.weight": stored[f"{name}.lora_B"]})

@@ -14,22 +14,26 @@ import torch
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Notice, Progress
 from workbench.core.inspection.reference_text import reference_text
-from workbench.core.model.devices import choose_device
+from workbench.core.model.config import ModelConfig
+from workbench.core.model.devices import device_for
 from workbench.core.model.folder import open_model
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import read_tensors, write_tensors
 from workbench.core.model.transformer import Transformer
-from workbench.core.storage import FORMAT_VERSION, RECIPE, atomic_folder, require_unused, write_text
+from workbench.core.storage import FORMAT_VERSION, RECIPE, atomic_folder, read_json_object, require_unused, write_text
 from workbench.core.text.corpus import Corpus
+from workbench.core.text.fact_files import FACTS_FILE
 from workbench.core.text.fact_world import FACT_WORLD
-from workbench.core.text.facts import FACTS_FILE
+from workbench.core.text.hub_data import fetch, located, spelled
 from workbench.core.text.token_store import SPLIT_FILES, encode_corpus
 from workbench.core.training.loop import Loop, model_of
 from workbench.core.training.recipe import Controls, Plan, Recipe
 from workbench.core.training.run_folder import EXAMPLES, REWARD_WEIGHTS, START, RunFolder
-from workbench.core.training.trainer import uses_bf16
-from workbench.core.tuning.examples import MARKERS, Example, Formatter, Material, head_rows, read_material
+from workbench.core.training.trainer import uses_bf16, window_starts
+from workbench.core.tuning.conversations import Conversation, said
+from workbench.core.tuning.examples import MARKERS, Example, Material, head_rows, read_material
 from workbench.core.tuning.fact_records import REWARDED_WORD
+from workbench.core.tuning.formatter import Formatter
 from workbench.core.tuning.options import Preview, Tuned, TuneOptions, costs
 from workbench.core.tuning.parts import tuned_config
 from workbench.core.tuning.reading import last_outputs
@@ -38,27 +42,31 @@ from workbench.core.tuning.tuner import Tuner
 # AdamW's rate for a model trained here, and for a large one. Preferences need a gentler one.
 _RATES = {"all": (2e-3, 5e-5), "lora": (5e-3, 1e-3), "adapters": (1e-2, 3e-3), "prefix": (1e-1, 3e-2)}
 _GENTLER = {"dpo": 0.3, "kto": 0.3, "ppo": 0.3, "distill": 3.0}
-_TEXT_TOKENS, _MOST_WINDOWS, _PROBLEMS_TOLD = 64, 50_000, 50
+_TEXT_TOKENS, _MOST_WINDOWS = 64, 50_000
+_MOST_EPOCHS, _FEWEST_STEPS = (16, 5), 10  # likewise. A small file is learned by heart soon after.
 _MARKER_LABELS = dict(zip(MARKERS, ("⟨start⟩", "⟨delimiter⟩", "⟨extract⟩"), strict=True))
 
 
 def _material(model: Model, source: str | Path, options: TuneOptions) -> Job[Material]:
     context = model.network.config.context
     if options.method != "distill":
+        yield from fetch(source, options.validation)
         yield Progress("Reading the records")
         return read_material(source, model.tokenizer, model.end_ids, context, options)
-    split, size = (yield from encode_corpus(Corpus.of(source), model.tokenizer)), min(context, _TEXT_TOKENS)
+    corpus = replace(Corpus.of(source), encoding=options.encoding, column=options.columns.get("text"))
+    split, size = (yield from encode_corpus(corpus, model.tokenizer)), min(context, _TEXT_TOKENS)
     sides = []
     for ids, most in ((split.train, options.limit or _MOST_WINDOWS), (split.validation, _MOST_WINDOWS // 100)):
-        starts = range(0, len(ids) - size + 1, size)
-        if not starts:
+        if len(ids) <= size:
             raise WorkbenchError(f"{source} is too short: a tenth of it should hold {size} tokens.")
+        starts = window_starts(len(ids), size, np.random.default_rng(options.seed))
         rows = [ids[start : start + size].tolist() for start in starts[:: -(-len(starts) // most)]]
         sides.append([Example([row], [list(range(1, size))]) for row in rows])
     return Material(sides[0], sides[1], model.tokenizer, model.end_ids)
 
 
 def preview(model: Model, source: str | Path, options: TuneOptions) -> Job[Preview]:
+    model, options = yield from _subject(model, options)
     material = yield from _material(model, source, options)
     first = material.train[0]
     tokens = [
@@ -70,7 +78,28 @@ def preview(model: Model, source: str | Path, options: TuneOptions) -> Job[Previ
             first.rows, first.counted if options.method != "reward" else [[len(r) - 1] for r in first.rows], strict=True
         )
     ]
-    return Preview(tokens, len(material.train), len(material.validation), material.problems)
+    problems = [f"{file.path.name}, {each}" for file in material.files for each in file.problems]
+    about = " ".join(file.about for file in material.files)
+    return Preview(tokens, len(material.train), len(material.validation), problems, about)
+
+
+def is_reward_model(model: Model) -> bool:
+    has_one_output = model.run_folder and model.network.config.outputs == 1
+    return bool(has_one_output and (RunFolder(str(model.run_folder)).recipe().tuning or {}).get("method") == "reward")
+
+
+def _subject(model: Model, options: TuneOptions) -> Job[tuple[Model, TuneOptions]]:
+    """ppo on a reward model means the model that it was made from, against it: a judge is no use as a speaker."""
+    if not (options.method == "ppo" and is_reward_model(model)):
+        if model.network.task_head and options.method not in ("classify", "reward"):
+            yield Notice(f"{model.name} has a task head, which the tuned model will not have.")
+        return model, options
+    run, options = RunFolder(str(model.run_folder)), replace(options, reward=options.reward or model.source)
+    base = str(run.recipe().base)
+    yield Notice(f"{model.name} is a reward model, so the model that it was made from, {Path(base).name}, is tuned.")
+    config = ModelConfig.from_dict(read_json_object(run.path / EXAMPLES)["base"])
+    network = Transformer.with_weights(config, read_tensors(run.path / START, mapped=True)).to(model.network.device)
+    return replace(model.base, name=Path(base).name, source=base, network=network, own_cache=None, derived={}), options
 
 
 def _resolved(model: Model, source: str | Path, options: TuneOptions, records: int) -> TuneOptions:
@@ -80,6 +109,8 @@ def _resolved(model: Model, source: str | Path, options: TuneOptions, records: i
     if method == "ppo" and not options.reward and source != FACT_WORLD:
         raise WorkbenchError("ppo needs a reward: the run folder of a reward model, or a word to reward.")
     usual_steps = (100 if method == "ppo" else 300) if small else min(2000, max(50, records // batch))
+    if method != "ppo":  # which draws new answers each time
+        usual_steps = min(usual_steps, max(_FEWEST_STEPS, _MOST_EPOCHS[not small] * records // batch))
     return replace(
         options,
         part=part,
@@ -91,9 +122,7 @@ def _resolved(model: Model, source: str | Path, options: TuneOptions, records: i
     )
 
 
-def _reward_model(model: Model, name: str) -> Job[Model | None]:
-    if not (Path(name).is_dir() or Path(name).name != name):  # a word
-        return None
+def _reward_model(model: Model, name: str) -> Job[Model]:
     judge = yield from open_model(name, "cpu", "fp32")
     if judge.network.config.outputs != 1 or judge.tokenizer.fingerprint != model.tokenizer.fingerprint:
         raise WorkbenchError(f"{name} is not a reward model with the tokenizer of {model.name}.")
@@ -106,16 +135,15 @@ def _create(run: RunFolder, model: Model, source: str | Path, options: TuneOptio
     if (run.path / RECIPE).exists():
         raise WorkbenchError(f"{run.path} already holds a run. Resume it, or choose another folder.")
     require_unused(run.path)
+    model, options = yield from _subject(model, options)
     material = yield from _material(model, source, options)
-    for problem in material.problems[:_PROBLEMS_TOLD]:
-        yield Notice(f"Left out: {problem}.")
-    if len(material.problems) > _PROBLEMS_TOLD:
-        yield Notice(f"Left out: {len(material.problems) - _PROBLEMS_TOLD:,} more records.")
+    for file in material.files:
+        yield from file.notices()
     options, base = _resolved(model, source, options, len(material.train)), model.network.config
-    judge = (yield from _reward_model(model, options.reward)) if options.reward else None
+    judge = (yield from _reward_model(model, options.reward_folder)) if options.reward_folder else None
     assert options.steps and options.batch and options.learning_rate
     recipe = Recipe(
-        corpus=str(source if source == FACT_WORLD else Path(source).resolve()),
+        corpus=FACT_WORLD if source == FACT_WORLD else spelled(located(source)),
         tokenizer=model.tokenizer.name,
         documents=len(material.train),
         base=model.source,
@@ -130,7 +158,7 @@ def _create(run: RunFolder, model: Model, source: str | Path, options: TuneOptio
         dropout=0.0,
         weight_decay=0.0,
         checkpoint_mb=2000,
-        tuning={name: value for name, value in asdict(options).items() if value is not None},
+        tuning={name: value for name, value in asdict(options).items() if value not in (None, {})},
         model=tuned_config(base, options, {"classify": max(1, len(material.labels)), "reward": 1}.get(options.method)),
     )
     sides = {"train": material.train, "validation": material.validation}
@@ -175,7 +203,7 @@ def resume_tuning(
     device: str = "auto",
     dtype: str = "auto",
 ) -> Job[Tuned]:
-    run, where = RunFolder(folder), choose_device(device)
+    run, where = RunFolder(folder), (yield from device_for(device))
     tuner = Tuner(run, where, uses_bf16(dtype, where))
     cost = next(each for each in costs(tuner.recipe.model, tuner.options.rank) if each.part == tuner.options.part)
     plan = Plan(
@@ -193,7 +221,7 @@ def resume_tuning(
         scores["teacher's loss"], _ = yield from tuner.score(tuner.base, tuner.validation)
         for name, network in (("student", best.network), ("teacher", tuner.base)):
             scores |= {f"{name}'s parameters": network.config.parameters, f"{name}'s tokens a second": _speed(network)}
-    return Tuned(best, run.path, run.recipe().last_step, loss, scores)
+    return Tuned(best, run.path, run.recipe().last_step, loss, scores, run.kept_step() or 0)
 
 
 def _speed(network: Transformer) -> float:
@@ -228,8 +256,8 @@ def judge(model: Model, texts: Sequence[str]) -> dict[str, float]:
     elif classifies:
         rows = head_rows(model.tokenizer, [[first, each] for each in rest])
     else:
-        formatter, asked = Formatter(model.tokenizer, model.end_ids, chats=True), {"role": "user", "content": first}
-        rows = [formatter.conversation([asked, {"role": "assistant", "content": each}])[0] for each in rest]
+        formatter, asked = Formatter(model.tokenizer, model.end_ids, chats=True), Conversation([said("user", first)])
+        rows = [formatter.conversation(asked.then(said("assistant", each)))[0] for each in rest]
     if max(map(len, rows)) > model.network.config.context:
         raise WorkbenchError(f"The text is longer than the model's context of {model.network.config.context} tokens.")
     outputs = last_outputs(Transformer.with_weights(model.network.config, model.merged_weights()), rows)

@@ -35,6 +35,9 @@ _SAMPLING = SampleOptions(max_tokens=20, temperature=0)
 
 
 class Tuner:
+    mid_update = False
+    fallback: str | None = None
+
     def __init__(self, run: RunFolder, device: torch.device, bf16: bool = False) -> None:
         self._run, self._bf16, self.ranks, self.steps_done = run, bf16, Ranks(device, join=False), 0
         self.recipe = recipe = run.recipe()
@@ -55,9 +58,8 @@ class Tuner:
         self.checkpoints = 10 if self._small else 3  # each copies and writes the whole model
 
     def _network(self, design: dict[str, object], file: str) -> Transformer:
-        weights = {
-            name: x.to(self.ranks.device, torch.float32) for name, x in read_tensors(self._run.path / file).items()
-        }
+        stored = read_tensors(self._run.path / file, mapped=True)
+        weights = {name: x.to(self.ranks.device, torch.float32) for name, x in stored.items()}
         return Transformer.with_weights(ModelConfig.from_dict(design), weights)
 
     def _ppo(self, stored: dict[str, object]) -> Ppo:
@@ -105,8 +107,9 @@ class Tuner:
                 for parameter, gradient in zip(parameters, gradients, strict=True):
                     parameter.grad = gradient.contiguous()
                 norm = torch.nn.utils.clip_grad_norm_(parameters, _CLIP_NORM)
+                self.mid_update = True
                 self._optimizer.step()
-        self.steps_done += 1
+        self.steps_done, self.mid_update = self.steps_done + 1, False
         return loss.value.item(), float(norm), loss.scores or None
 
     def score(self, network: Transformer, examples: Sequence[Example]) -> Job[tuple[float, dict[str, float]]]:

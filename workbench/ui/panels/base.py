@@ -13,12 +13,16 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QLineEdit, QPushButton, QStackedWidget, QWidget
 
 from workbench.core.errors import WorkbenchError, explain
+from workbench.core.text.prompts import Special
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, ErrorBanner, button, card, column, hint, label, row
 from workbench.ui.widgets.when_seen import UpdatedWhenSeen
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
+
+
+PICTURE = "picture"  # the kind of job that `look` starts
 
 
 class Panel(UpdatedWhenSeen):
@@ -33,9 +37,24 @@ class Panel(UpdatedWhenSeen):
     def set_body(self, body: QWidget) -> None:
         self.layout().addWidget(body, 1)  # type: ignore[union-attr, call-arg]
 
+    def job_name(self, kind: str) -> str:
+        """The name of one of this panel's jobs. No other panel's job has it, whatever the two call theirs."""
+        return f"{kind}/{id(self)}"
+
     def submit(self, kind: str, work: Callable[[], Any], on_result: Callable[[Any], object], **options: Any) -> None:
+        """It replaces this panel's earlier job of the same kind."""
         self.error.hide()
-        self.state.bridge.submit(kind, work, on_result, self.fail, **options)
+        self.state.bridge.submit(self.job_name(kind), work, on_result, self.fail, **options)
+
+    def cancel_job(self, kind: str) -> None:
+        self.state.bridge.cancel(self.job_name(kind))
+
+    def stop_job(self, kind: str) -> None:
+        """As the user's Stop does."""
+        self.state.bridge.stop(self.job_name(kind))
+
+    def has_job(self, kind: str) -> bool:
+        return self.job_name(kind) in self.state.bridge.tasks
 
     def fail(self, message: str) -> None:
         self.error.tell(message)
@@ -57,6 +76,7 @@ class ModelPanel(Panel):
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
+        self._picture_jobs = {PICTURE}  # the jobs that are of no use once the panel is hidden
         title, purpose = label(self.title, "title"), hint(state.purposes.get(self.title, ""))
         for each in (title, purpose):
             each.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -98,8 +118,8 @@ class ModelPanel(Panel):
             self.fall_behind()
 
     def fall_behind(self) -> None:
-        for kind in [kind for kind in self.state.bridge.tasks if kind.startswith(self.title)]:
-            self.state.bridge.cancel(kind)
+        for kind in filter(self.has_job, self._picture_jobs):
+            self.cancel_job(kind)
         self.conceal()
 
     def look(self, work: Callable[[], Any], show: Callable[[Any], object]) -> None:
@@ -114,11 +134,12 @@ class ModelPanel(Panel):
             self.fail(message)
 
         self.error.hide()
-        self.state.bridge.submit(self.title, work, arrived, failed, on_stop=self.conceal)
+        self.state.bridge.submit(self.job_name(PICTURE), work, arrived, failed, on_stop=self.conceal)
 
     def look_aside(self, part: str, work: Callable[[], Any], show: Callable[[Any], object], **options: Any) -> None:
         """Compute a part of the picture that need not hold up the rest."""
-        self.state.bridge.submit(f"{self.title} {part}", work, show, self.fail, **options)
+        self._picture_jobs.add(part)
+        self.state.bridge.submit(self.job_name(part), work, show, self.fail, **options)
 
 
 class AnswerBox(QLineEdit):
@@ -152,7 +173,8 @@ class CopyCommand(QPushButton):
         self.setToolTip(reason)
 
     def offer(self, *arguments: object, **options: object) -> None:
-        command, *given = map(str, arguments)
+        command, *given = (each.text if isinstance(each, Special) else str(each) for each in arguments)
+        options["special"] = any(isinstance(each, Special) for each in arguments)
         flags = []
         for name, value in options.items():
             for each in value if isinstance(value, list) else [value]:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from PySide6.QtGui import QDragEnterEvent, QDropEvent
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QKeyEvent
 from PySide6.QtWidgets import QCheckBox, QDialog, QDoubleSpinBox, QFileDialog, QLineEdit, QWidget
 
 from workbench.core.errors import WorkbenchError
@@ -12,6 +13,7 @@ from workbench.ui.theme import PAD, theme
 from workbench.ui.widgets.basics import (
     STRETCH,
     ErrorBanner,
+    Shown,
     button,
     card,
     column,
@@ -43,8 +45,8 @@ class CorpusDialog(QDialog):
         self.survey: Survey | None = None
         self._source_rows = column()
         self.encoding, self.column = QLineEdit(placeholderText="detect"), QLineEdit(placeholderText="text")
-        self.encoding.setToolTip("Needed unless the files are UTF-8, UTF-16 or cp1252; for example, cp1251.")
-        self.column.setToolTip("The field that holds the text in JSON, JSON Lines, CSV and TSV files.")
+        self.encoding.setToolTip("Name it if letters come out wrong; for example, cp1251.")
+        self.column.setToolTip("The field that holds the text in JSON, CSV, Excel and Parquet files.")
         self.clean = QCheckBox("Clean")
         self.clean.setToolTip("Drop short and repetitive documents, and keep one of each set of near duplicates.")
         self.filters = Form(Cleaning, ["min_characters", "max_characters", "max_repetition"])
@@ -63,11 +65,15 @@ class CorpusDialog(QDialog):
                 lambda: self.add(QFileDialog.getExistingDirectory(self)),
             ),
         )
+        self.hub = QLineEdit(placeholderText="Or from the hub: OWNER/NAME:SPLIT")
+        self.hub.setToolTip("A data set on huggingface.co. Name any subset before the split, and press Enter.")
+        self.hub.returnPressed.connect(self._add_from_hub)
         reading = row(column(heading("Encoding"), self.encoding), column(heading("Text column"), self.column))
         settings = settings_card(
             heading("Sources and weights"),
             self._source_rows,
             adders,
+            self.hub,
             reading,
             self.clean,
             self.filters,
@@ -97,6 +103,15 @@ class CorpusDialog(QDialog):
             if source.path not in self._weights:
                 self._add_source(source)
         self._look()
+
+    def _add_from_hub(self) -> None:
+        if name := self.hub.text().strip().removeprefix("hf:"):
+            self.hub.clear()
+            self.add(f"hf:{name}")
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if not (self.hub.hasFocus() and event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter)):  # or a button is pressed
+            super().keyPressEvent(event)
 
     def _add_source(self, source: CorpusSource) -> None:
         weight = self._weights[source.path] = QDoubleSpinBox(minimum=0.01, maximum=MAX_WEIGHT, value=source.weight)
@@ -165,6 +180,7 @@ class CorpusDialog(QDialog):
 
 def _cells(file: FileReport, corpus: Corpus) -> tuple[object, ...]:
     note = (file.error or file.skipped or "").removeprefix(str(file.path)).lstrip(", ")
-    name = file.path.relative_to(corpus.sources[file.source].path.parent)
-    size = f"{file.size / 1e6:,.1f} MB" if file.size >= 1e6 else f"{file.size / 1e3:,.1f} kB"
-    return "✗" if note else "✓", str(name), size, file.encoding or "", file.kept, note
+    above = corpus.sources[file.source].path.parent
+    name = file.path.relative_to(above) if file.path.is_relative_to(above) else file.path.name
+    size = Shown(file.size, text=f"{file.size / 1e6:,.1f} MB" if file.size >= 1e6 else f"{file.size / 1e3:,.1f} kB")
+    return "✗" if note else "✓", str(name), size, file.encoding or "", file.kept, note or " ".join(file.remarks)

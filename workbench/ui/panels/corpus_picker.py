@@ -1,5 +1,6 @@
 """Choosing the corpus that every panel shares."""
 
+import re
 from dataclasses import asdict
 from typing import Any
 
@@ -13,7 +14,11 @@ from workbench.ui.widgets.basics import button, choice, column, heading
 
 
 def short_name(corpus: Corpus | str) -> str:
-    return corpus if isinstance(corpus, str) else corpus.sources[0].path.name.partition(".")[0] or "corpus"
+    return (
+        corpus
+        if isinstance(corpus, str)
+        else re.split("[.:]", corpus.sources[0].path.name.removeprefix("hf:"))[0] or "corpus"
+    )
 
 
 def command_words(corpus: Corpus | str) -> tuple[list[str], dict[str, Any]]:

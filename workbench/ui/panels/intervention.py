@@ -77,7 +77,7 @@ class InterventionControl(QWidget):
         self._refresh()
 
     def _refresh(self) -> None:
-        model, prompt, bridge = self._state.model, self._state.prompt, self._state.bridge
+        model, prompt, bridge = self._state.model, self._state.asked, self._state.bridge
         if model and self.isVisible():
             self._show_level()
             bridge.submit(self._kind, lambda: core.shifts(model, prompt), self._show, lambda _: self._show([]))

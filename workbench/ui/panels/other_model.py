@@ -31,10 +31,15 @@ class OtherModel(QComboBox):
         self.setToolTip("The model to compare with.")
         self._state = state
         self._openers: dict[str, Opener] = {}
+        self._picked = ""  # by the user. An entry that merely came first does not outlast a better one.
+        self.activated.connect(self._pick)
         state.models_changed.connect(self.follow)
 
+    def _pick(self) -> None:
+        self._picked = self.currentText()
+
     def follow(self) -> None:
-        model, chosen = self._state.model, self.currentText()
+        model = self._state.model
         self._openers = {}
         if model and (model.edits or model.interventions):
             self._openers[f"{model.name}, unchanged"] = partial(_itself, model.base)
@@ -43,7 +48,7 @@ class OtherModel(QComboBox):
             self._openers |= {f"{model.name} at step {step:,}": each for step, each in checkpoints_of(model).items()}
         self.clear()
         self.addItems(list(self._openers))
-        self.setCurrentIndex(max(0, self.findText(chosen)))
+        self.setCurrentIndex(max(0, self.findText(self._picked)))
 
     def showEvent(self, event: object) -> None:
         self.follow()

@@ -26,7 +26,7 @@ class Bars(QWidget):
         self._marked: str | None = None
         self.greyed: Collection[int] = ()
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        offer_pictures(self)
+        offer_pictures(self, lambda: [("", "value"), *self.values])
 
     def set_values(
         self, values: Iterable[tuple[str, float]], marked: str | None = None, greyed: Collection[int] = ()

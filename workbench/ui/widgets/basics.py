@@ -123,8 +123,19 @@ def exact_text(editor: QPlainTextEdit) -> str:
     return editor.document().toRawText().replace("\u2029", "\n")
 
 
-def percent(probability: float) -> str:
-    return f"{probability:.0%}" if 0.095 < probability < 0.99 else f"{probability:.1%}"
+class Shown(str):
+    """A number as it is shown. A saved table gets its `value`."""
+
+    value: float
+
+    def __new__(cls, value: float, form: str = "", text: str = "") -> "Shown":
+        shown = super().__new__(cls, text or format(value, form))
+        shown.value = value
+        return shown
+
+
+def percent(probability: float) -> Shown:
+    return Shown(probability, ".0%" if 0.095 < probability < 0.99 else ".1%")
 
 
 class ErrorBanner(QFrame):

@@ -97,6 +97,12 @@ class CurvePlot(Plot):
                 self._items[name] = self._new_item(curve)
             self._items[name].setData(np.asarray(curve.x, float), np.asarray(curve.y, float))
 
+    def numbers(self) -> list[Sequence[object]]:
+        rows: list[Sequence[object]] = [("curve", self._labels["bottom"], self._labels["left"])]
+        for name, curve in self.curves.items():
+            rows += [(name, *point) for point in np.column_stack([curve.x, curve.y]).tolist()]
+        return rows
+
     def _new_item(self, curve: Curve) -> pg.PlotDataItem:
         color = (
             theme.color("muted")

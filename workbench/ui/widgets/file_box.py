@@ -8,7 +8,8 @@ from PySide6.QtWidgets import QFileDialog, QLineEdit, QWidget
 from workbench.ui.theme import SMALL
 from workbench.ui.widgets.basics import button, row
 
-RECORD_FILES = "Records (*.json *.jsonl *.csv *.tsv *.gz);;All files (*)"
+RECORD_FILES = "Records (*.json *.jsonl *.csv *.tsv *.xlsx *.parquet *.gz);;All files (*)"
+RECORD_SOURCES = "A JSON, CSV, Excel or Parquet file, or a data set on the hub, as hf:OWNER/NAME:SPLIT."
 
 
 class FileBox(QWidget):

@@ -84,6 +84,10 @@ class HeatMap(Plot):
             self._label_ticks()
         self.viewport().update()
 
+    def numbers(self) -> list[Sequence[object]]:
+        rows = ([name, *values] for name, values in zip(self._rows, self.values.tolist(), strict=True))
+        return [[f"{self._labels['left']} / {self._labels['bottom']}", *self._columns], *rows]
+
     def drawForeground(self, painter: QPainter, rect: QRectF) -> None:
         painter.setFont(theme.font(0.85))
         for row, texts in enumerate(self.texts):

@@ -21,7 +21,7 @@ class Plot(pg.PlotWidget):
         super().__init__(enableMenu=False, **options)
         self._labels = {"bottom": x_label, "left": y_label}
         self.plotItem.hideButtons()
-        offer_pictures(self)
+        offer_pictures(self, getattr(self, "numbers", None))  # a plot that has that method also saves as CSV
 
     def restyle(self) -> None:
         self._styled_as = theme.look  # a StyleChange also comes with every new parent
@@ -90,6 +90,13 @@ class GroupedBars(Plot):
         """`values` is [category][series]. A bar is only outlined where `hollow` is not zero."""
         self._data = categories, series, values, hollow or [[0] * len(series)] * len(values)
         self.restyle()
+
+    def numbers(self) -> list[Sequence[object]]:
+        categories, series, values, _ = self._data
+        return [
+            [self._labels["bottom"], *series],
+            *([name, *row] for name, row in zip(categories, values, strict=True)),
+        ]
 
     def restyle(self) -> None:
         super().restyle()

@@ -1,6 +1,7 @@
 """Right-click actions that save a picture or a table."""
 
 import csv
+import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -31,7 +32,10 @@ def offer_save(widget: QWidget, suffix: str, save: Callable[[Path], None]) -> No
     widget.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
 
 
-def offer_pictures(widget: QWidget) -> None:
+def offer_pictures(widget: QWidget, numbers: Callable[[], Iterable[Sequence[object]]] | None = None) -> None:
+    """`numbers` gives what the picture shows, as a header and rows."""
+    if numbers:
+        offer_save(widget, "csv", lambda path: save_csv(path, numbers()))
     offer_save(widget, "png", lambda path: save_png(widget, path))
     offer_save(widget, "svg", lambda path: save_svg(widget, path))
 
@@ -56,10 +60,21 @@ def save_svg(widget: QWidget, path: Path) -> None:
 
 
 def save_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Numbers go in full, and a figure's interval in two more columns. The first row is the header."""
+    header, *body = rows
+    ranged = {place for cells in body for place, cell in enumerate(cells) if hasattr(cell, "interval")}
 
-    def inert(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    def spread(cells: Sequence[object], ends: Callable[[object], Sequence[object]]) -> list[object]:
+        return [_plain(x) for place, cell in enumerate(cells) for x in (cell, *(ends(cell) if place in ranged else ()))]
 
     with path.open("w", newline="", encoding="utf-8-sig") as file:
-        csv.writer(file).writerows([inert(cell) for cell in cells] for cells in rows)
+        csv.writer(file).writerow(spread(header, lambda name: (f"{name}, low", f"{name}, high")))
+        csv.writer(file).writerows(spread(cells, lambda cell: getattr(cell, "interval", ("", ""))) for cells in body)
+
+
+def _plain(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    cell = getattr(cell, "value", cell)
+    if isinstance(cell, float) and math.isnan(cell):
+        return ""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -88,14 +88,14 @@ class AttentionPanel(ModelPanel):
         return Unit("head", self.state.selection.layer, self.state.selection.head)
 
     def refresh(self, model: Model) -> None:
-        prompt, weighted = self.state.prompt, self.weighted.isChecked()
+        prompt, weighted = self.state.asked, self.weighted.isChecked()
         self._look_at_head(model)
         self.grid.set_pending()
         self.look_aside("heads", lambda: core.attention_thumbnails(model, prompt, weighted), self.grid.set_thumbnails)
         self._rank_heads()
 
     def _look_at_head(self, model: Model) -> None:
-        prompt, head, weighted = self.state.prompt, self._head(), self.weighted.isChecked()
+        prompt, head, weighted = self.state.asked, self._head(), self.weighted.isChecked()
         self.view, self._asked = None, head
         self.look(lambda: core.attention(model, prompt, head, weighted), self._show)
         self.copy.offer_on(model, "attention", prompt, head, weighted=weighted)
@@ -109,7 +109,7 @@ class AttentionPanel(ModelPanel):
         if model and self.overview.currentIndex() == 1:
             self.look_aside("ranks", lambda: core.head_scores(model), show)
         else:
-            self.state.bridge.cancel(f"{self.title} ranks")
+            self.cancel_job("ranks")
             self.ranked.set_rows([])
 
     def _follow_selection(self) -> None:

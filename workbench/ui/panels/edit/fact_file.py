@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QWidget
@@ -14,19 +14,23 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.events import Notice
 from workbench.core.settings import Checked, setting
 from workbench.core.storage import data_dir
-from workbench.core.text.facts import FACTS_FILE, Fact, read_fact_file
+from workbench.core.text.fact_files import FACT_KINDS, FACTS_FILE, preview_facts
+from workbench.core.text.facts import Fact
 from workbench.core.text.records import Items
 from workbench.ui.panels.base import CopyCommand
+from workbench.ui.panels.edit.fact_source import FactSource
+from workbench.ui.state import WITHDRAWN
 from workbench.ui.widgets.basics import STRETCH, button, column, hint, label, row
 from workbench.ui.widgets.file_box import RECORD_FILES, FileBox
 from workbench.ui.widgets.form import Form
+from workbench.ui.widgets.record_form import RecordForm
 from workbench.ui.widgets.table import Table
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
     from workbench.ui.panels.edit.panel import EditPanel
 
-_LAYOUTS = "CounterFact, EasyEdit or zsRE JSON, or a CSV of prompt, subject and target."
+_LAYOUTS = "CounterFact, MQuAKE, KnowEdit, EasyEdit or zsRE, or a table of prompt, subject and target."
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class FactFilePage(QWidget):
         self._panel, self._state = panel, panel.state
         self.rows: list[Scores] = []
         self.kept: Kept | None = None
+        self._base: Model | None = None  # what `kept` was made on
         self._listed: list[Fact] = []
         self._about: tuple[object, ...] = ()
         self.file, self.extent = FileBox("The run's own facts", _LAYOUTS, RECORD_FILES), Form(_Extent, ["limit"])
@@ -53,36 +58,48 @@ class FactFilePage(QWidget):
         self.verdict, self.left_out, self.copy = label(_LAYOUTS, wrap=True), hint(), CopyCommand()
         self.table, self.facts = Table({"": 0}), Table({"Prompt": 0, "Old": 90, "New": 90})
         actions = row(self.trace, self.score, self.keep, self.insist, STRETCH, self.copy)
-        top = row((self.file, 3), (self.extent, 1))
+        self.how = RecordForm(FACT_KINDS)
+        top = row((column(self.file, self.extent, STRETCH), 1), (self.how, 1))
         self.setLayout(column(top, actions, self.verdict, self.left_out, (self.table, 1), (self.facts, 1)))
         self.table.hide()
-        self.file.chosen.connect(panel.guarded(self._list))
+        for signal in (self.file.chosen, self.how.changed):
+            signal.connect(panel.guarded(self._list))
         self.facts.row_chosen.connect(lambda place: self._state.choose_fact(self._listed[place]))
 
-    def _source(self) -> tuple[Path, int | None]:
+    def _source(self) -> FactSource:
         folder = self._panel.model.run_folder
         path = self.file.path or (folder / FACTS_FILE if folder and (folder / FACTS_FILE).is_file() else None)
         if path is None:
             raise WorkbenchError(f"Choose a fact file: {_LAYOUTS}")
-        return path, self.extent.value().limit
+        return FactSource(path, self.extent.value().limit, self.how.value())
 
     def _list(self) -> None:
         def show(found: Items[Fact]) -> None:
             self._listed = found.items
             self.facts.set_rows([(fact.prompt, fact.answer, fact.new_answer) for fact in found.items])
-            self.verdict.setText(f"{len(found.items):,} facts. Click one to edit it alone.")
-            self.left_out.setText(found.summary)
+            self.verdict.setText("Click a fact to edit it alone.")
+            self.left_out.setText(preview_facts(found))
             self.table.hide()
             self.facts.show()
 
-        path, _ = self._source()
-        self._panel.submit("list facts", lambda: read_fact_file(path, need=""), show, worker="text")
+        work = replace(self._source(), limit=None).then(lambda found: found, need="")
+        self._panel.submit("list facts", work, show, worker="text")
 
     def _trace(self) -> None:
-        self._panel.locate.start_file(*self._source())
+        self._panel.locate.start_file(self._source())
+
+    def follow(self, model: Model) -> None:
+        """A refused edit is on offer only while the model that it was made on is the one shown."""
+        if (
+            self._base
+            and not self.insist.isHidden()
+            and (model.source, model.edits) != (self._base.source, self._base.edits)
+        ):
+            self.forget()
+            self.verdict.setText(WITHDRAWN)
 
     def forget(self) -> None:
-        self.kept = None
+        self.kept = self._base = None
         self.insist.hide()
 
     def _begin(self, model: Model, *about: object) -> None:
@@ -94,30 +111,26 @@ class FactFilePage(QWidget):
         self.verdict.setText(f"Scores of {model.title}, from 0 to 100, with 95% intervals.")
 
     def _score(self) -> None:
-        model, options, (path, limit) = self._panel.model, self._panel.options(), self._source()
-        self._begin(model, path, limit)
+        model, options, source = self._panel.model, self._panel.options(), self._source()
+        self._begin(model, source)
         earlier, log = list(self.rows), data_dir() / "edit-scores.jsonl"
         self.copy.offer_on(
-            model.with_interventions(()), "edit", facts=path, limit=limit, each=True, **self._panel.flags(options)
+            model.with_interventions(()), "edit", **source.flags, each=True, **self._panel.flags(options)
         )
-        show = lambda event: self._watch(event, earlier)  # noqa: E731
-        self._panel.submit(
-            "score", lambda: core.score_each(model, read_fact_file(path, limit), [options], log), show, on_event=show
-        )
+        show = partial(self._watch, earlier=earlier)
+        work = source.then(lambda facts: core.score_each(model, facts, [options], log))
+        self._panel.submit("score", work, show, on_event=show)
 
     def _keep_all(self) -> None:
-        model, options, (path, limit) = self._panel.model, self._panel.options(), self._source()
-        self._state.bridge.cancel("score")
-        self._begin(model, path, limit)
+        model, options, source = self._panel.model, self._panel.options(), self._source()
+        self._panel.cancel_job("score")
+        self._begin(model, source)
+        self._panel.editing = model
         self.copy.offer_on(
-            model.with_interventions(()), "edit", facts=path, limit=limit, out="edited", **self._panel.flags(options)
+            model.with_interventions(()), "edit", **source.flags, out="edited", **self._panel.flags(options)
         )
-        self._panel.submit(
-            "edit",
-            lambda: core.keep_facts(model, read_fact_file(path, limit), options),
-            self._judge,
-            on_event=self._watch,
-        )
+        work = source.then(lambda facts: core.keep_facts(model, facts, options))
+        self._panel.submit("edit", work, partial(self._judge, model), on_event=self._watch)
 
     def _watch(self, event: object, earlier: list[Scores] | None = None) -> None:
         if isinstance(event, Notice) and self.left_out.text().count("\n") < 3:
@@ -130,8 +143,8 @@ class FactFilePage(QWidget):
             self.facts.hide()
             self.table.show()
 
-    def _judge(self, kept: Kept) -> None:
-        self.kept = kept
+    def _judge(self, base: Model, kept: Kept) -> None:
+        self.kept, self._base = kept, base
         self._watch([kept.scores], self.rows)
         if kept.fault:
             self.verdict.setText(f"{kept.fault} It was not applied.")
@@ -140,11 +153,14 @@ class FactFilePage(QWidget):
             self._adopt()
 
     def _adopt(self) -> None:
-        kept = self.kept
-        assert kept
+        kept, base = self.kept, self._base
+        assert kept and base
         self.insist.hide()
+        if not self._state.can_take_edit(base):
+            self.verdict.setText(WITHDRAWN)
+            return
         self.verdict.setText(
             f"Kept as one edit; {len(kept.missed)} of {kept.scores.facts} new answers are not the likeliest. "
             f"Perplexity on other text: {kept.perplexity_before:.2f} before, {kept.perplexity_after:.2f} after."
         )
-        self._panel.adopt(kept.model)
+        self._state.take_edit(kept.model)

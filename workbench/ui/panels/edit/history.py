@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem, QWidget
 
 from workbench import core
+from workbench.ui.state import WITHDRAWN
 from workbench.ui.widgets.basics import button, column, hint, literal, row
 
 if TYPE_CHECKING:
@@ -62,15 +63,19 @@ class History(QWidget):
     def save_to(self, path: str) -> None:
         model = self._panel.model
         self._panel.submit(
-            "save patch", lambda: core.save_patch(model, path), lambda _: self._panel.state.mark_saved(model)
+            f"save {path}", lambda: core.save_patch(model, path), lambda _: self._panel.state.mark_saved(model)
         )
 
     def load_from(self, path: str) -> None:
-        model = self._panel.model
+        model = self._panel.editing = self._panel.model
+        state = self._panel.state
 
         def loaded(patched: Model) -> None:
+            if not state.can_take_edit(model):
+                self._panel.fail(WITHDRAWN)
+                return
             if not model.edits:
-                self._panel.state.mark_saved(patched)
-            self._panel.adopt(patched)
+                state.mark_saved(patched)
+            state.take_edit(patched)
 
         self._panel.submit("edit", lambda: core.apply_patch(model, path), loaded)

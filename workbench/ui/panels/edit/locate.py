@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
+from workbench.core.events import Notice
 from workbench.core.inspection.views import TRACED, AverageTrace, Trace
-from workbench.core.text.facts import read_fact_file
+from workbench.core.text.facts import find_subject
 from workbench.ui.panels.base import CopyCommand
-from workbench.ui.widgets.basics import STRETCH, choice, column, label, percent, row
+from workbench.ui.panels.edit.fact_source import FactSource
+from workbench.ui.widgets.basics import STRETCH, choice, column, hint, label, percent, row
 from workbench.ui.widgets.heat_map import HeatMap
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ class LocatePage(QWidget):
         self.kind.setMinimumContentsLength(12)
         self.map = HeatMap("layer", "token restored (* is blurred)", "probability of the answer", slanted=False)
         self.caption, self.copy = label(_INVITATION, wrap=True), CopyCommand()
-        self.setLayout(column(self.caption, (self.map, 1), row(self.kind, STRETCH, self.copy)))
+        self.left_out = hint()
+        self.setLayout(column(self.caption, self.left_out, (self.map, 1), row(self.kind, STRETCH, self.copy)))
         self.kind.currentIndexChanged.connect(lambda: self._show(self.result))
         self.map.cell_chosen.connect(self._pick)
         self.forget()
@@ -43,9 +45,11 @@ class LocatePage(QWidget):
             self.forget()
 
     def forget(self) -> None:
-        self._state.bridge.cancel(_KIND)
+        self._panel.cancel_job(_KIND)
         self.result = self._model = None
         self.caption.setText(_INVITATION)
+        self.left_out.clear()
+        self.left_out.hide()
         self.map.set_matrix(np.full((1, 1), np.nan, np.float32), [""], [""], 1.0)
         self.map.mark(-2, -2)
         self.copy.withdraw("There is no result yet.")
@@ -57,18 +61,22 @@ class LocatePage(QWidget):
         return self._model
 
     def start(self) -> None:
-        (prompt, subject, _), chosen = self._panel.fact(), self._state.fact
-        answer, seed = chosen.answer if chosen and chosen.prompt == prompt else "", self._panel.options().seed
+        prompt, subject, chosen = self._state.asked, self._panel.subject.text(), self._state.fact
+        find_subject(self._state.prompt, subject)
+        answer, seed = (
+            chosen.answer if chosen and chosen.prompt == self._state.prompt else "",
+            self._panel.options().seed,
+        )
         model = self._begin()
         self.copy.offer_on(model, "trace", prompt, subject=subject, answer=answer or None, seed=seed)
         self._panel.submit(
             _KIND, lambda: core.trace(model, prompt, subject, answer, seed), self._show, on_event=self._show
         )
 
-    def start_file(self, path: Path, limit: int | None) -> None:
+    def start_file(self, source: FactSource) -> None:
         seed, model = self._panel.options().seed, self._begin()
-        self.copy.offer_on(model, "trace", facts=path, limit=limit, seed=seed)
-        work = lambda: core.trace_facts(model, read_fact_file(path, limit, need="answer"), seed)  # noqa: E731
+        self.copy.offer_on(model, "trace", **source.flags, seed=seed)
+        work = source.then(lambda facts: core.trace_facts(model, facts, seed), need="answer")
         self._panel.submit(_KIND, work, self._show, on_event=self._show)
 
     def _show(self, result: object) -> None:
@@ -90,6 +98,9 @@ class LocatePage(QWidget):
                 f"it peaks in layer {peak[1]} at {values[peak]:.2f}{spread}."
             )
         else:
+            if isinstance(result, Notice) and self.left_out.text().count("\n") < 2:
+                self.left_out.setText(f"{self.left_out.text()}\n{result.text}".strip())
+                self.left_out.show()
             return
         self.result = result
         self.caption.setText(text)

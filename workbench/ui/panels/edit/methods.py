@@ -44,7 +44,7 @@ class MethodsPage(QWidget):
             self.forget()
 
     def forget(self) -> None:
-        self._panel.state.bridge.cancel("methods")
+        self._panel.cancel_job("methods")
         self._model, self.rivals = None, []
         self.table.set_rows([])
         self.probes.set_rows([])

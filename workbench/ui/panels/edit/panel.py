@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from PySide6.QtWidgets import QCheckBox, QLineEdit
 
 from workbench.core.editing.request import EditOptions
+from workbench.core.errors import WorkbenchError
 from workbench.core.text.facts import Fact, find_subject
 from workbench.ui.panels.base import ModelPanel
 from workbench.ui.panels.corpus_picker import command_words
@@ -40,6 +41,7 @@ class EditPanel(ModelPanel):
         self.subject, self.target = QLineEdit(), QLineEdit()
         self.subject.setToolTip("The words in the prompt that the fact is about.")
         self.target.setToolTip("What the model should say after the prompt.")
+        self.editing: Model | None = None  # what the newest edit began from
         self.form = Form(EditOptions, ["layer"])
         self.on_corpus = QCheckBox("Statistics from the corpus")
         self.on_corpus.setToolTip("Measure the keys on the corpus chosen in Train, not on the model's own text.")
@@ -76,6 +78,8 @@ class EditPanel(ModelPanel):
     def fact(self) -> tuple[str, str, str]:
         """The prompt, subject and target as they stand."""
         find_subject(self.state.prompt, self.subject.text())
+        if self.state.special and self.model.tokenizer.special_pattern.search(self.state.prompt):
+            raise WorkbenchError("An edit is made on plain text. Take the special tokens out of the prompt.")
         return self.state.prompt, self.subject.text(), self.target.text()
 
     def options(self) -> EditOptions:
@@ -85,29 +89,31 @@ class EditPanel(ModelPanel):
     def flags(options: EditOptions) -> dict[str, Any]:
         return {**vars(options), "corpus": options.corpus and command_words(options.corpus)[0][0]}
 
-    def adopt(self, edited: Model) -> None:
-        current = self.state.model
-        (self.state.keep if current and current.source != edited.source else self.state.show)(edited)
-
     def refresh(self, model: Model) -> None:
         if model.source != self._source:
             self._source = model.source
             self.side.setTabVisible(self.side.indexOf(self.facts), model.run_folder is not None)
             self.side.setCurrentWidget(self.facts if model.run_folder else self.history)
         self.example.setVisible(model.run_folder is None)
-        for part in (self.history, self.report, self.locate, self.methods):
+        for part in (self.history, self.report, self.locate, self.methods, self.fact_file):
             part.follow(model)
         self._enable()
         self.reveal()
 
     def forget(self) -> None:
-        for page in (self.report, self.locate, self.methods, self.fact_file):
-            page.forget()
+        goes_on = self.has_job("edit") and self.editing and self.state.can_take_edit(self.editing)
+        if not goes_on:  # or the edit is of a model that is still open
+            self.editing = None
+            self.cancel_job("edit")
+            self.report.forget()
+            self.fact_file.forget()
+        self.locate.forget()
+        self.methods.forget()
 
     def _enable(self) -> None:
         """The history stands still while an edit is being made on top of it."""
         for each in (self.rewrite, self.history, self.fact_file.keep):
-            each.setEnabled("edit" not in self.state.bridge.tasks)
+            each.setEnabled(not self.has_job("edit"))
 
     def _fill(self) -> None:
         if fact := self.state.fact:

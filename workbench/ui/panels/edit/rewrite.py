@@ -11,6 +11,7 @@ from workbench import core
 from workbench.core.editing.request import Edited, Report, SearchStep
 from workbench.core.text.tokenizer import visible
 from workbench.ui.panels.base import CopyCommand
+from workbench.ui.state import WITHDRAWN
 from workbench.ui.theme import theme
 from workbench.ui.widgets.bars import Bars
 from workbench.ui.widgets.basics import button, column, hint, label, percent, row
@@ -69,7 +70,7 @@ class RewritePage(QWidget):
         self._clear(_INVITATION)
 
     def _clear(self, verdict: str) -> None:
-        self._state.bridge.cancel("edit report")
+        self._panel.cancel_job("edit report")
         self.result = self.moved = self._base = None
         self.verdict.setText(verdict)
         self.insist.hide()
@@ -87,13 +88,13 @@ class RewritePage(QWidget):
     def start(self) -> None:
         model, fact, options = self._panel.model, self._panel.fact(), self._panel.options()
         self._clear("Working…")
-        self._base = model
+        self._base = self._panel.editing = model
         self._panel.pages.setCurrentWidget(self)
         named = {"subject": fact[1], "target": fact[2], "out": "edited", **self._panel.flags(options)}
         self.copy.offer_on(model.with_interventions(()), "edit", fact[0], **named)
         self._panel.error.hide()
         self._state.bridge.submit(
-            "edit",
+            self._panel.job_name("edit"),
             lambda: core.edit(model, *fact, options),
             self._judge,
             self._fail,
@@ -127,9 +128,12 @@ class RewritePage(QWidget):
         self._probe()
 
     def _keep(self) -> None:
-        result = self.result
-        assert result
+        result, base = self.result, self._base
+        assert result and base
         self.insist.hide()
+        if not self._state.can_take_edit(base):
+            self._clear(WITHDRAWN)
+            return
         self.verdict.setText(
             f"The answer was “{result.before.said}” and is now “{result.after.said}”: "
             f"{percent(result.before.probability)} became {percent(result.after.probability)}. "
@@ -138,7 +142,7 @@ class RewritePage(QWidget):
             + " These figures leave out the interventions."
             * bool(result.model.interventions)
         )
-        self._panel.adopt(result.model)
+        self._state.take_edit(result.model)
 
     def _probe(self) -> None:
         if result := self.result:

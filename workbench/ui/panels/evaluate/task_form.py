@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from PySide6.QtWidgets import QFormLayout, QLineEdit, QPlainTextEdit, QWidget
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.evaluation.tasks import ROLES, Task, TaskOptions, columns_of, read_task
+from workbench.core.evaluation.task_examples import KINDS
+from workbench.core.evaluation.tasks import ROLES, Task, TaskOptions, read_task
 from workbench.core.text.fact_world import FACT_WORLD
+from workbench.core.text.hub_data import once_fetched
+from workbench.core.text.records import columns_of
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import choice, column, heading, holder
-from workbench.ui.widgets.file_box import RECORD_FILES, FileBox
+from workbench.ui.widgets.file_box import RECORD_FILES, RECORD_SOURCES, FileBox
 from workbench.ui.widgets.form import Form
+from workbench.ui.widgets.record_form import RecordForm, as_flags
 
 _AUTO = "auto"
 
@@ -22,7 +27,7 @@ class TaskForm(QWidget):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
-        self.file = FileBox("The fact world (built in)", "JSON Lines, JSON, CSV or TSV.", RECORD_FILES)
+        self.file = FileBox("The fact world (built in)", RECORD_SOURCES, RECORD_FILES)
         self.train = FileBox("Shots from (this file)", "Another file for the shots and the baselines.", RECORD_FILES)
         self.form, self.template = Form(TaskOptions, ["shots", "limit"]), QLineEdit(placeholderText="{prompt}")
         self.template.setToolTip("{prompt} or any {column} is filled in, \\n is a line break, and the answer follows.")
@@ -32,53 +37,56 @@ class TaskForm(QWidget):
             role: choice(f"The column with the {role}. Choices may be a list: a,b,c.", _AUTO) for role in ROLES
         }
         self.roles["choices"].setEditable(True)
-        picker = QFormLayout()
+        self.how, picker = RecordForm(KINDS, with_roles=False), QFormLayout()
         picker.setContentsMargins(0, 0, 0, 0)
         for role, box in self.roles.items():
             picker.addRow(role.capitalize(), box)
             box.currentTextChanged.connect(self.look)
-        self._for_files = holder(column(heading("Columns"), picker, self.labels, self.train))
+        self._for_files = holder(column(heading("How the file is read"), self.how, picker, self.labels, self.train))
         self._for_files.hide()
         self.preview = QPlainTextEdit(readOnly=True)
         self.setLayout(
             column(heading("Task"), self.file, self.form, heading("Template"), self.template, self._for_files)
         )
-        for signal in (self.form.changed, self.template.textChanged, self.labels.textChanged, self.train.chosen):
+        for signal in (
+            self.form.changed,
+            self.template.textChanged,
+            self.labels.textChanged,
+            self.train.chosen,
+            self.how.changed,
+        ):
             signal.connect(self.look)
         self.file.chosen.connect(self._list_columns)
         self.look()
 
     def value(self) -> tuple[str, TaskOptions]:
-        options = replace(
-            self.form.value(),
+        columns = {role: box.currentText() for role, box in self.roles.items() if box.currentText() not in (_AUTO, "")}
+        options = self.form.value(
+            **self.how.value() | {"columns": columns},
             template=self.template.text().replace("\\n", "\n") or None,
             labels=tuple(filter(None, map(str.strip, self.labels.text().split(",")))),
-            columns={role: box.currentText() for role, box in self.roles.items() if box.currentText() != _AUTO},
             train=str(self.train.path) if self.train.path else None,
         )
         return str(self.file.path or FACT_WORLD), options
 
     @staticmethod
     def flags(options: TaskOptions) -> dict[str, Any]:
-        named = {
-            name: getattr(options, name) or None for name in ("shots", "seed", "limit", "kind", "train", "template")
-        }
-        return named | {
-            "labels": ",".join(options.labels) or None,
-            "role": [f"{r}={c}" for r, c in options.columns.items()],
-        }
+        named = {name: value or None for name, value in vars(options).items() if name != "random_labels"}
+        return as_flags(named | {"labels": ",".join(options.labels) or None, "columns": options.columns})
 
     def _list_columns(self) -> None:
-        path = self.file.path
+        path, encoding = self.file.path, self.how.value()["encoding"]
 
         def show(names: list[str]) -> None:
             for box in self.roles.values():
                 box.clear()
                 box.addItems([_AUTO, *names])
             self._for_files.setVisible(path is not None)
+            self.look()
 
-        work = lambda: columns_of(path) if path else []  # noqa: E731
-        self._state.bridge.submit("task columns", work, show, self.preview.setPlainText, worker="text")
+        work = partial(once_fetched, lambda: columns_of(path, encoding) if path else [], path)
+        # If the columns cannot be listed, the preview says why.
+        self._state.bridge.submit("task columns", work, show, lambda _: show([]), worker="text")
 
     def look(self) -> None:
         try:
@@ -89,12 +97,12 @@ class TaskForm(QWidget):
 
         def work() -> tuple[Task, str]:
             task = read_task(source, replace(options, limit=1))
-            return task, task.prompts(options)[0]
+            return task, task.preview(options)
 
-        self._state.bridge.submit("task preview", work, self._show, self.preview.setPlainText, worker="text")
+        fetched = partial(once_fetched, work, source, options.train)
+        self._state.bridge.submit("task preview", fetched, self._show, self.preview.setPlainText, worker="text")
 
     def _show(self, found: tuple[Task, str]) -> None:
         task, prompt = found
         self.template.setPlaceholderText(task.template.replace("\n", "\\n"))
-        choices = " | ".join(task.examples.items[0].choices)
-        self.preview.setPlainText(f"{prompt} ▸ {choices}\n\n({task.kind}) {task.examples.summary}")
+        self.preview.setPlainText(prompt)

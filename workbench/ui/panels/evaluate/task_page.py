@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from PySide6.QtWidgets import QWidget
@@ -11,12 +12,13 @@ from workbench import core
 from workbench.core.evaluation.results import CurvePoint, Outcome, Rate, TaskResult, flipped
 from workbench.core.evaluation.tasks import Task, TaskOptions, read_task
 from workbench.core.events import Job
+from workbench.core.text.hub_data import once_fetched
 from workbench.core.training.run_folder import checkpoints_of
 from workbench.ui.panels.base import CopyCommand
 from workbench.ui.panels.evaluate.task_form import TaskForm
 from workbench.ui.panels.other_model import OtherModel
 from workbench.ui.theme import theme
-from workbench.ui.widgets.basics import STRETCH, button, card, column, heading, hint, row, settings_card, tabs
+from workbench.ui.widgets.basics import STRETCH, Shown, button, card, column, heading, hint, row, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.table import Table
@@ -93,13 +95,14 @@ class TaskPage(QWidget):
         source, options = about = self.form.value()
         if about != self._about:
             for each in ("evaluate", "baselines", *(f"curve by {axis}" for axis in self.points)):
-                self._panel.state.bridge.cancel(each)
+                self._panel.cancel_job(each)
             self._about, self.results, self.plain = about, [], {}
             self.points = {axis: [] for axis in self.points}
             self._list()
             self._draw()
         self.copy.offer_on(self._panel.model, "eval", source, **self.form.flags(options), **flags)
-        self._panel.submit(kind, lambda: job(read_task(source, options), options), show, on_event=show)
+        work = partial(once_fetched, lambda: job(read_task(source, options), options), source, options.train)
+        self._panel.submit(kind, work, show, on_event=show)
 
     def _evaluate(self) -> None:
         model = self._panel.model
@@ -150,7 +153,7 @@ class TaskPage(QWidget):
 
     def _list(self, place: int = 0) -> None:
         rows: list[tuple[object, ...]] = [
-            (r.model, len(r.outcomes), r.rate(), f"{r.rate('right_normalized').value:.1%}", r.log_probability)
+            (r.model, len(r.outcomes), r.rate(), Shown(r.rate("right_normalized").value, ".1%"), r.log_probability)
             for r in self.results
         ]
         self.summary.set_rows(rows + [(name, rate.count, rate, "", "") for name, rate in self.plain.items()])
@@ -166,7 +169,7 @@ class TaskPage(QWidget):
         self.examples.set_rows([(_tail(each.prompt), each.answer, said(each)) for each in self._shown])
         self.flips.set_rows([(_tail(one.prompt), one.answer, said(one), said(other)) for one, other in self._flips])
         counted = f"{len(self._flips):,} examples flipped from the first row. " * bool(place and result)
-        self.note.setText(counted + result.left_out if result else _INVITATION)
+        self.note.setText(f"{counted}{result.left_out} {result.notes}".strip() if result else _INVITATION)
 
     def _open(self, outcome: Outcome) -> None:
         self._panel.state.set_prompt(outcome.prompt)

@@ -15,7 +15,7 @@ from workbench.ui.panels.base import CopyCommand
 from workbench.ui.panels.corpus_picker import CorpusPicker, command_words, short_name
 from workbench.ui.theme import theme
 from workbench.ui.widgets.bars import Bars
-from workbench.ui.widgets.basics import STRETCH, button, card, column, heading, hint, row, settings_card
+from workbench.ui.widgets.basics import STRETCH, Shown, button, card, column, heading, hint, row, settings_card
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.table import Table
@@ -79,10 +79,10 @@ class TextPage(QWidget):
                         (
                             r.model,
                             name,
-                            f"{r.tokens:,}",
+                            Shown(r.tokens, ","),
                             f"{r.window}/{r.stride}",
-                            f"{r.perplexity:,.2f}",
-                            f"{r.bits_per_byte:.3f}",
+                            Shown(r.perplexity, ",.2f"),
+                            Shown(r.bits_per_byte, ".3f"),
                         )
                         for name, r in self.results
                     ]

@@ -67,14 +67,14 @@ class MemoryPanel(ModelPanel):
         return selection.token, selection.layer if self.one_layer.isChecked() else None
 
     def refresh(self, model: Model) -> None:
-        prompt, answer, (token, layer) = self.state.prompt, self.state.answer, self._wanted()
+        prompt, answer, (token, layer) = self.state.asked, self.state.answer, self._wanted()
         self.view, self._asked = None, (token, layer)
-        self.state.bridge.cancel(f"{self.title} neuron")
+        self.cancel_job("neuron")
         self.look(lambda: core.memories(model, prompt, token, layer, answer), self._show)
         self.copy.offer_on(model, "memories", prompt, token=token, layer=layer, answer=answer or None)
         self._search()
         if self._measured is not model.network:
-            self.state.bridge.cancel("findings")
+            self.cancel_job("findings")
             self.findings.set_curves([])
 
     def forget(self) -> None:
@@ -96,7 +96,7 @@ class MemoryPanel(ModelPanel):
         self._open_neuron(view)
 
     def _open_neuron(self, view: Memories) -> None:
-        selection, model, prompt = self.state.selection, self.state.model, self.state.prompt
+        selection, model, prompt = self.state.selection, self.state.model, self.state.asked
         assert model
         units = [neuron.unit for neuron in view.fired]
         unit = (
@@ -111,7 +111,7 @@ class MemoryPanel(ModelPanel):
         )
 
     def _search(self) -> None:
-        model, prompt, word, token = self.state.model, self.state.prompt, self.search.text(), self.state.selection.token
+        model, prompt, word, token = self.state.model, self.state.asked, self.search.text(), self.state.selection.token
 
         def show(result: tuple[str, list[Neuron]]) -> None:
             self._search_note.setText(f"Values that point towards “{result[0]}”, by cosine" if result[0] else "")
@@ -120,7 +120,7 @@ class MemoryPanel(ModelPanel):
         if model and word.strip():
             self.look_aside("search", lambda: core.promoters(model, prompt, word, token), show)
         else:
-            self.state.bridge.cancel(f"{self.title} search")
+            self.cancel_job("search")
             show(("", []))
 
     def _measure(self) -> None:

@@ -10,7 +10,7 @@ from workbench.core.inspection.views import Contributions, Lens, Surprise
 from workbench.core.model.interventions import Unit
 from workbench.ui.panels.base import AnswerBox, CopyCommand, ModelPanel
 from workbench.ui.state import State
-from workbench.ui.widgets.basics import card, column, hint, percent, row, tabs
+from workbench.ui.widgets.basics import Shown, card, column, hint, percent, row, tabs
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.heat_map import HeatMap
@@ -33,7 +33,7 @@ class PredictionPanel(ModelPanel):
         self.parts: Contributions | None = None
         self._token = -1
         self.answer, self.rival = AnswerBox(state, "Answer (the likeliest)"), QLineEdit(placeholderText="Rival")
-        self.rival.setToolTip("Explain the answer's logit less this word's.")
+        self.rival.setToolTip("Explain the answer's logit less this word's, and not less the mean logit.")
         self.lens_map = HeatMap("position (each predicts the next token)", "layer", "probability of its top token")
         self.parts_map = HeatMap(
             "head, then the feed-forward layer", "layer", "direct contribution", slanted=False, signed=True
@@ -66,7 +66,7 @@ class PredictionPanel(ModelPanel):
         state.prompt_changed.connect(self.invalidate)
 
     def refresh(self, model: Model) -> None:
-        prompt, token = self.state.prompt, self.state.selection.token
+        prompt, token = self.state.asked, self.state.selection.token
         self._explain()
         self.look_aside("loss", lambda: core.token_surprise(model, prompt, token), self._shade, on_event=self._shade)
 
@@ -77,7 +77,7 @@ class PredictionPanel(ModelPanel):
             self._mark(self.lens)
 
     def _explain(self) -> None:
-        model, prompt, answer, rival = self.state.model, self.state.prompt, self.state.answer, self.rival.text()
+        model, prompt, answer, rival = self.state.model, self.state.asked, self.state.answer, self.rival.text()
         token = self._token = self.state.selection.token
         if not (model and self.isVisible()):
             self.invalidate()
@@ -95,7 +95,7 @@ class PredictionPanel(ModelPanel):
         self.rise.set_curves([Curve.dots("answer", probabilities)])
         self.rise.show_all()
         self.ranks.set_rows(
-            [(layer, f"{rank:,}", percent(probabilities[layer])) for layer, rank in enumerate(lens.answer_rank)]
+            [(layer, Shown(rank, ","), percent(probabilities[layer])) for layer, rank in enumerate(lens.answer_rank)]
         )
 
     def _mark(self, lens: Lens) -> None:

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QLineEdit, QTextEdit, QWidget
 from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.core.sampling.options import Drawn, Sample
-from workbench.core.text.chat import chat_ids, template_of
+from workbench.core.text.chat import chat_ids, chat_text, template_of
 from workbench.ui.panels.sample.text import CATCH_UP_MILLISECONDS, chip_of
 from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import button, column, hint, row, tabs
@@ -38,20 +38,35 @@ class ChatPage(QWidget):
         self.transcript, self.sent, self.note = QTextEdit(readOnly=True), TokenStrip(break_lines=True), hint()
         self.send = button("Send", "Send your message.", panel.guarded(self.start))
         clear = button("New chat", "Forget this conversation.", self._clear, "quiet")
+        self.inspect = button(
+            "Inspect", "Make this conversation the prompt of every panel.", panel.guarded(self._inspect), "quiet"
+        )
         views = tabs(Conversation=self.transcript, Exact_tokens=self.sent)
-        self.setLayout(column(row((self.system, 1), clear), (views, 1), self.note, row((self.message, 1), self.send)))
+        self.setLayout(
+            column(row((self.system, 1), self.inspect, clear), (views, 1), self.note, row((self.message, 1), self.send))
+        )
         self.message.returnPressed.connect(self.send.click)
 
     def follow(self, model: Model) -> None:
         able = template_of(model.tokenizer) is not None
         self.send.setEnabled(able)
+        self.inspect.setEnabled(able)
         self.note.setText("" if able else _NO_TEMPLATE)
 
     def _clear(self) -> None:
-        self._panel.state.bridge.cancel("sample")
+        self._panel.cancel_job("sample")
         self.messages, self._unshown = [], []
         self.sent.set_chips([])
         self._write()
+
+    def _with_system(self, messages: list[dict[str, str]]) -> list[dict[str, str]]:
+        return [{"role": "system", "content": self.system.text()}] * bool(self.system.text().strip()) + messages
+
+    def _inspect(self) -> None:
+        state = self._panel.state
+        if not (state.model and self.messages):
+            raise WorkbenchError("Send a message first.")
+        state.set_prompt(chat_text(state.model.tokenizer, self._with_system(self.messages), reply=False), special=True)
 
     def start(self) -> None:
         model, options = self._panel.state.model, self._panel.options()
@@ -59,8 +74,7 @@ class ChatPage(QWidget):
         if not self.message.text().strip():
             raise WorkbenchError("Write a message first.")
         asked = [*self.messages, {"role": "user", "content": self.message.text()}]
-        system = [{"role": "system", "content": self.system.text()}] * bool(self.system.text().strip())
-        ids = chat_ids(model.tokenizer, system + asked)
+        ids = chat_ids(model.tokenizer, self._with_system(asked))
         self.messages, self._reply = [*asked, {"role": "assistant", "content": ""}], []
         self._unshown = []
         self.message.clear()

@@ -39,7 +39,7 @@ class ComparePage(QWidget):
         self.other.follow()
 
     def start(self) -> None:
-        model, prompt, options = self._panel.state.model, self._panel.state.prompt, self._panel.options()
+        model, prompt, options = self._panel.state.model, self._panel.state.asked, self._panel.options()
         assert model
         open_other, titles = self.other.opener(), (model.title, self.other.currentText())
 

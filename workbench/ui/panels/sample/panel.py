@@ -98,13 +98,13 @@ class SamplePanel(ModelPanel):
             self.text.branch(self.shown.candidates[place])
 
     def _label_button(self) -> None:
-        busy = "sample" in self.state.bridge.tasks
+        busy = self.has_job("sample")
         self.start.setText("Stop" if busy else "Sample")
         self.step.setEnabled(not busy)
 
     def _toggle(self) -> None:
-        if "sample" in self.state.bridge.tasks:
-            self.state.bridge.stop("sample")
+        if self.has_job("sample"):
+            self.stop_job("sample")
         else:
             (self.text, self.compare, self.chat)[self.pages.currentIndex()].start()
 

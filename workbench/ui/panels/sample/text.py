@@ -14,6 +14,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.events import Notice
 from workbench.core.sampling.options import BeamStep, Candidate, Drawn, Sample, SampleOptions
 from workbench.core.sampling.tree import SampleTree
+from workbench.core.text.prompts import Prompt, as_prompt
 from workbench.ui.panels.base import CopyCommand
 from workbench.ui.panels.sample.beam_view import BeamView
 from workbench.ui.widgets.basics import STRETCH, button, choice, column, hint, holder, percent, row, scrolling, tabs
@@ -75,8 +76,11 @@ class TextPage(QWidget):
     def _fits(self) -> bool:
         """Whether the current model and prompt can go on from the tree."""
         model, tree = self._state.model, self.tree
-        return bool(
-            model and tree and (tree.prompt, tree.tokenizer) == (self._state.prompt, model.tokenizer.fingerprint)
+        if not (model and tree):
+            return False
+        return (as_prompt(tree.prompt, tree.special), tree.tokenizer) == (
+            self._state.asked,
+            model.tokenizer.fingerprint,
         )
 
     @property
@@ -89,17 +93,22 @@ class TextPage(QWidget):
             self._path[self.tokens.selected].token.label if self._fits() and self.tokens.selected is not None else None
         )
 
-    def place(self) -> tuple[str, str | list[int]]:
+    def place(self) -> tuple[str, Prompt]:
         """Where a token would be drawn next, and the text before it."""
         if not (self.tree and self._fits() and self._path):
-            return "After the prompt", self._state.prompt
+            return "After the prompt", self._state.asked
         at = self.tokens.selected
         return "After the text" if at is None else f"At token {at + 1}", self.tree.ids(self.current, at)
 
     def _tree_for(self, model: Model) -> SampleTree:
         if not (self.tree and self._fits()):
             self.show_tree(
-                SampleTree(self._state.prompt, model.encode(self._state.prompt), model.tokenizer.fingerprint)
+                SampleTree(
+                    self._state.prompt,
+                    model.encode(self._state.asked),
+                    model.tokenizer.fingerprint,
+                    special=self._state.special,
+                )
             )
         assert self.tree
         return self.tree
@@ -121,7 +130,7 @@ class TextPage(QWidget):
         """From the chosen token, or else the end of the text."""
         model, options = self._state.model, replace(self._panel.options(), samples=1, beams=1)
         assert model
-        self._state.bridge.stop("sample")
+        self._panel.stop_job("sample")
         tree, at, place = self._tree_for(model), self.tokens.selected, self.current
         if place is None or at is not None or tree.branches[place].model != model.title:
             place = tree.add(model.title, place, len(self._path) if at is None else at)
@@ -178,12 +187,12 @@ class TextPage(QWidget):
         if ids == self.tree.prompt_ids:
             named = {**asdict(options), "seed": result.seed, "stop": list(options.stop)}
             changed = {name: value for name, value in named.items() if value != getattr(SampleOptions, name)}
-            self.copy.offer_on(model, "sample", self.tree.prompt, **changed)
+            self.copy.offer_on(model, "sample", as_prompt(self.tree.prompt, self.tree.special), **changed)
         else:
             self.copy.withdraw("A branch starts from tokens that a command cannot name.")
 
     def show_tree(self, tree: SampleTree) -> None:
-        self._state.bridge.cancel("sample")
+        self._panel.cancel_job("sample")
         self.tree, self._items = tree, []
         self.branches.blockSignals(True)
         self.branches.clear()
@@ -248,5 +257,5 @@ class TextPage(QWidget):
 
     def open_tree(self, path: str) -> None:
         tree = SampleTree.load(path)
-        self._state.set_prompt(tree.prompt)
+        self._state.set_prompt(tree.prompt, tree.special)
         self.show_tree(tree)

@@ -105,11 +105,11 @@ class Launcher(QObject):
     def _finish(self, run: Trained | Tuned) -> None:
         if not self.travelling:
             self._state.keep(run.model)
-        if isinstance(run, Tuned):
+        if isinstance(run, Tuned) and not run.kept_step:
+            self.failed.emit(run.summary)
+            self._end("The model was not tuned.")
+        else:
             self._end(f"{run.summary} Saved as {run.folder.name}.")
-            return
-        recall = "" if run.recall is None else f" It recalls {run.recall:.1%} of its facts, over all phrasings."
-        self._end(f"Validation loss {run.val_loss:.3f} after {run.steps:,} steps.{recall} Saved as {run.folder.name}.")
 
     def _fail(self, message: str) -> None:
         self.failed.emit(message)

@@ -62,10 +62,12 @@ class ScalingPage(QWidget):
 
     def _finish(self, result: Scaling) -> None:
         self.note.setText(result.summary)
+        if (law := result.law) is None:
+            return
         sizes, tokens = sorted({point.parameters for point in result.points}), result.points[-1].tokens
         self.plot.set_curves(
             [
                 *self._curves(),
-                Curve("the law at that length", sizes, [result.law.loss(n, tokens) for n in sizes], -1, "dashed"),
+                Curve("the law at that length", sizes, [law.loss(n, tokens) for n in sizes], -1, "dashed"),
             ]
         )

@@ -73,7 +73,9 @@ class Steering(QWidget):
         if step is None:  # of a live run, the next snapshot then takes its place
             state.open(str(shown.folder))
         else:
-            self._panel.submit("open", lambda: core.open_checkpoint(shown.folder, step, device), state.show)
+            state.bridge.submit(
+                "open", lambda: core.open_checkpoint(shown.folder, step, device), state.show, self._panel.fail
+            )
 
     def _options(self) -> TrainOptions:
         return TrainOptions(**parsed(TrainOptions, {"learning_rate": self.rate.text()}))

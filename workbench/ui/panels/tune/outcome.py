@@ -30,11 +30,18 @@ class BeforeAndAfter(QTextEdit):
 
     def _draw(self) -> None:
         shown = self._watcher.shown
-        if not shown or not (shown.folder / BEFORE).is_file() or self._drawn == (shown.folder, shown.validated):
+        if (
+            not shown
+            or not (shown.folder / BEFORE).is_file()
+            or self._drawn == (drawn := (shown.folder, shown.validated, shown.kept_step))
+        ):
             return
-        self._drawn = shown.folder, shown.validated
-        stages = {"Before": Metrics(**read_json_object(shown.folder / BEFORE))}
-        stages |= {f"Step {each.step:,}": each for each in shown.validated[-1:]}
+        self._drawn = drawn
+        before = Metrics(**read_json_object(shown.folder / BEFORE))
+        stages = {"Before" + " (kept)" * (shown.kept_step == 0): before}
+        for each in shown.validated:  # the latest, and the one that the run opens as
+            if (kept := each.step == shown.kept_step) or each is shown.validated[-1]:
+                stages[f"Step {each.step:,}" + " (kept)" * kept] = each
 
         def line(title: str, text: str) -> str:
             return f"<p style='white-space: pre-wrap'><b>{title}</b> {html.escape(text)}</p>"
@@ -43,7 +50,7 @@ class BeforeAndAfter(QTextEdit):
         for title, metrics in stages.items():
             figures = {"held-out loss": metrics.val_loss or 0, **(metrics.val_scores or {})}
             parts.append(line(title, ", ".join(f"{name} {value:.3f}" for name, value in figures.items())))
-        for prompt in stages["Before"].samples or {}:
+        for prompt in before.samples or {}:
             parts.append(f"<hr><p style='white-space: pre-wrap'><i>{html.escape(prompt)}</i></p>")
             parts += [
                 line(title, (each.samples or {}).get(prompt, [("", False)])[0][0]) for title, each in stages.items()
@@ -54,7 +61,7 @@ class BeforeAndAfter(QTextEdit):
 class HeadBox(QWidget):
     def __init__(self, panel: Panel) -> None:
         super().__init__()
-        self._state = panel.state
+        self._state, self._job = panel.state, panel.job_name("head")
         self.others = QLineEdit(placeholderText="Second text, or answers | to | score")
         self.others.setToolTip("The head reads the prompt, and these after it.")
         self.bars, self._title = Bars(lambda value: f"{value:.2f}", full=None), heading("The head, on the prompt")
@@ -67,7 +74,7 @@ class HeadBox(QWidget):
         self.setVisible(model.network.task_head is not None)
         if self.isVisible():
             texts = [self._state.prompt, *filter(str.strip, self.others.text().split("|"))]
-            self._state.bridge.submit("Tune head", lambda: core.judge(model, texts), self._show, self._blank)
+            self._state.bridge.submit(self._job, lambda: core.judge(model, texts), self._show, self._blank)
 
     def _show(self, scores: dict[str, float]) -> None:
         self._title.setText("The head, on the prompt")

@@ -9,7 +9,7 @@ from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.training.recipe import Plan
-from workbench.core.tuning.options import METHODS, Preview, TuneOptions, costs
+from workbench.core.tuning.options import METHODS, RECORD_KINDS, Preview, TuneOptions, costs
 from workbench.core.tuning.rankings import rankings_path
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.train.curves import RunCurves
@@ -19,10 +19,11 @@ from workbench.ui.panels.train.watcher import Watcher
 from workbench.ui.panels.tune.outcome import BeforeAndAfter, HeadBox
 from workbench.ui.panels.tune.ranking import RankingPage
 from workbench.ui.state import State
-from workbench.ui.widgets.basics import STRETCH, button, card, column, heading, hint, settings_card, tabs
+from workbench.ui.widgets.basics import STRETCH, Shown, button, card, column, heading, hint, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
-from workbench.ui.widgets.file_box import RECORD_FILES, FileBox
+from workbench.ui.widgets.file_box import RECORD_FILES, RECORD_SOURCES, FileBox
 from workbench.ui.widgets.form import Form
+from workbench.ui.widgets.record_form import RecordForm, as_flags
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
@@ -38,7 +39,8 @@ class TunePanel(ModelPanel):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self.launcher, self.watcher = Launcher(state, self, "tune"), Watcher(state, self, "watch tuning")
-        self.file = FileBox("The fact world (built in)", "JSON, JSON Lines or CSV; for distill, a text.", RECORD_FILES)
+        self.file = FileBox("The fact world (built in)", f"{RECORD_SOURCES} For distill, a text.", RECORD_FILES)
+        self.how = RecordForm(RECORD_KINDS["sft"])
         self.held_out = FileBox("Held out (a tenth)", "Another file, to validate on.", RECORD_FILES)
         self.reward = FileBox(
             "Reward: a word", "For ppo: a word whose presence scores 1, or a reward model's run folder."
@@ -51,7 +53,7 @@ class TunePanel(ModelPanel):
         self.tokens, self.counts = TokenStrip(break_lines=True), hint()
         self.problems, self.costs = (
             Table({"Left out": 0}),
-            Table({"What is trained": 0, "Parameters": 0, "Optimizer memory": 0}),
+            Table({"What is trained": 0, "Parameters": 0, "Optimizer MB": 0}),
         )
         self.curves, self.steering = RunCurves(self.watcher, tuning=True), Steering(self, self.watcher, self.launcher)
         self.ranking, self.head = RankingPage(self, self._learn_rankings), HeadBox(self)
@@ -63,7 +65,15 @@ class TunePanel(ModelPanel):
         )
         self.pages.setCornerWidget(self.copy)
         settings = settings_card(
-            self.start, self.form, self.purpose, heading("Records"), self.file, self.held_out, self.reward, STRETCH
+            self.start,
+            self.form,
+            self.purpose,
+            heading("Records"),
+            self.file,
+            self.held_out,
+            self.reward,
+            self.how,
+            STRETCH,
         )
         self.set_body(
             Columns(
@@ -72,7 +82,7 @@ class TunePanel(ModelPanel):
                 (card(heading("Before and after"), (self.texts, 1), self.head), 27),
             )
         )
-        for signal in (self.form.changed, self.file.chosen, self.held_out.chosen):
+        for signal in (self.form.changed, self.file.chosen, self.held_out.chosen, self.reward.chosen, self.how.changed):
             signal.connect(self._look)
         self.launcher.began.connect(self._began)
         self.launcher.ended.connect(self._ended)
@@ -84,23 +94,24 @@ class TunePanel(ModelPanel):
     def _order(self) -> tuple[str, TuneOptions]:
         reward: QLineEdit = self.reward.box
         held_out = str(self.held_out.path) if self.held_out.path else None
-        return str(self.file.path or FACT_WORLD), replace(
-            self.form.value(), reward=reward.text().strip() or None, validation=held_out
-        )
+        options = self.form.value(reward=reward.text().strip() or None, validation=held_out, **self.how.value())
+        return str(self.file.path or FACT_WORLD), options if options.method == "ppo" else replace(options, reward=None)
 
     def refresh(self, model: Model) -> None:
         self.head.follow(model)
         self.ranking.follow()
         if self._previewed != model.source:  # not for every snapshot
+            if core.is_reward_model(model):
+                self.reward.box.setText(model.source)
             self._look()
-        if model.run_folder and model.network.config.outputs == 1 and not self.launcher.folder:
-            self.reward.box.setText(model.source)
         self.reveal()
 
     def _look(self) -> None:
         model, method = self.state.model, self.form.choices["method"].currentText()
         self.purpose.setText(METHODS[method])
         self.reward.setVisible(method == "ppo")
+        self.how.offer(RECORD_KINDS[method])
+        self.how.setVisible(self.file.path is not None)
         try:
             source, options = self._order()
         except WorkbenchError as error:
@@ -109,7 +120,7 @@ class TunePanel(ModelPanel):
         if model:
             self._previewed, prices = model.source, costs(model.network.config, options.rank)
             self.costs.set_rows(
-                [(each.part, f"{each.trainable:,}", f"{each.optimizer_bytes / 1e6:,.1f} MB") for each in prices]
+                [(each.part, Shown(each.trainable, ","), Shown(each.optimizer_bytes / 1e6, ",.1f")) for each in prices]
             )
             some = replace(options, limit=min(options.limit or _PREVIEWED, _PREVIEWED))
             self.state.bridge.submit(
@@ -124,7 +135,7 @@ class TunePanel(ModelPanel):
     def _show(self, seen: Preview) -> None:
         self.counts.setText(
             f"Of the first {_PREVIEWED:,} records at most, {seen.train:,} train and {seen.validation:,} are held out. "
-            "In this one, the coloured tokens count."
+            f"{seen.about} In this record, the coloured tokens count."
         )
         rows = [
             [*(Chip(text, shade=0.8 * counts) for text, counts in row), Chip("↵", "The end of this text", 0.0)]
@@ -146,8 +157,8 @@ class TunePanel(ModelPanel):
             return
         model, (source, options), dtype = self.state.model, self._order(), self.state.dtype
         assert model
-        changed = {name: value for name, value in asdict(options).items() if value != getattr(TuneOptions, name)}
-        self.copy.offer_on(model.with_interventions(()), "tune", source, out="tuned", **changed)
+        changed = {name: value for name, value in asdict(options).items() if value != getattr(TuneOptions(), name)}
+        self.copy.offer_on(model.with_interventions(()), "tune", source, out="tuned", **as_flags(changed))
         self.error.hide()
         self.notice.clear()
         self.status.setText("Preparing…")
