@@ -11,6 +11,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # or the workers' threads spin against 
     os.environ["OMP_NUM_THREADS"] = str(max(1, os.cpu_count() // int(os.environ["PYTEST_XDIST_WORKER_COUNT"])))
 
 import workbench
+from tests.pretend_accelerator import pretending
+from tests.pretend_hub import serving
 from tests.support import save_tiny
 from workbench.core.text import tiktoken_tokenizer
 from workbench.core.training.recipe import Trained
@@ -51,6 +53,24 @@ def fact_run(tmp_path_factory):
             run = workbench.train("facts", folder, device="cpu")
             about.write_text(json.dumps([run.steps, run.val_loss, run.context, run.recall]))
     return Trained(workbench.load(folder, device="cpu"), folder.resolve(), *json.loads(about.read_text()))
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with serving(tmp_path, monkeypatch) as server:
+        yield server
+
+
+@pytest.fixture(params=["cuda", "mps"])
+def accelerator(request, monkeypatch):
+    with pretending(request.param, monkeypatch) as pretend:
+        yield pretend
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    with pretending("cuda", monkeypatch) as pretend:
+        yield pretend
 
 
 @pytest.fixture

@@ -4,11 +4,12 @@ import sys
 
 import numpy as np
 import pytest
+import typer
 from safetensors.torch import load_file
 
 import workbench
-from workbench import inspection
-from workbench.cli.main import main
+from workbench import editing, inspection
+from workbench.cli.main import _with_plugins, main
 from workbench.core import diagnosis
 from workbench.core.text.fact_files import read_facts
 
@@ -197,3 +198,50 @@ def test_the_doctor_names_a_library_of_the_wrong_version(run, monkeypatch):
     assert run("doctor")["missing"] == []
     monkeypatch.setattr(diagnosis, "requires", lambda _: ["numpy<1", "numpy<1; python_version < '3'", "torch>=2"])
     assert run("doctor")["missing"] == [f"numpy<1: {np.__version__} is installed"]
+
+
+def test_saved_edits_and_special_tokens_apply_wherever_a_model_is_read(run, tiny, tiny_folder, tmp_path):
+    edited = workbench.edit(tiny, "Oz is", subject="Oz", target="x", force=True).model
+    patch, prompt = editing.save_patch(edited, tmp_path / "patch"), "Oz is<|endoftext|>"
+    found = run("lens", tiny_folder, prompt, "--patch", patch, "--special")
+    assert found["labels"][-1] == "<|endoftext|>"
+    expected, unedited = (inspection.lens(each, workbench.Special(prompt)).top_probability for each in (edited, tiny))
+    np.testing.assert_allclose(found["top_probability"], expected, atol=1e-5)
+    assert np.abs(expected - unedited).max() > 1e-3
+    assert run("sample", tiny_folder, prompt, "--special", "--max-tokens", 1)["prompt_ids"][-1] == 256
+
+
+def test_options_that_should_be_everywhere_are():
+    for name, command in typer.main.get_command(_with_plugins()).commands.items():
+        takes = {each.name for each in command.params}
+        if "model" in takes and name != "open":
+            assert "patch" in takes, name
+        if takes & {"file", "files", "sources", "corpus", "facts"} and name != "decompress":
+            assert "encoding" in takes, name
+        if "intervene" in takes:
+            assert "special" in takes, name
+
+
+def test_record_files_are_previewed_in_the_encoding_and_roles_given(run, tiny_folder, tmp_path):
+    (tmp_path / "a.csv").write_bytes("frage,wer,ziel,id\nя a,я,ж,1\nя b,я,ж,2\n".encode("koi8-r"))
+    how = "--encoding", "koi8-r", "--plan", "--role", "prompt=frage"
+    task = run("eval", tiny_folder, "a.csv", *how, "--role", "answer=ziel")
+    assert (task["prompt"], task["choices"], task["unused"]) == ("я a", ["ж"], ["id", "wer"])
+    facts = run("edit", tiny_folder, "--facts", "a.csv", *how, "--role", "subject=wer", "--role", "target=ziel")
+    assert (facts["first"]["new_answer"], facts["unused"]) == ("ж", ["id"])
+    assert (
+        "Not used: id, wer" in run("tune", tiny_folder, "a.csv", "--out", "x", *how, "--role", "answer=ziel")["about"]
+    )
+    assert "--role ROLE=COLUMN" in run("eval", tiny_folder, "a.csv", "--plan", status=2)
+    assert "PIQA" in [each["name"] for each in run("layouts")["layouts"]]
+
+
+def test_an_untuned_result_is_no_success(run, tiny_folder, tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps([{"prompt": f"q{n}", "response": "yes"} for n in range(10)]))
+    assert run("tune", tiny_folder, "a.json", "--out", "good", "--steps", 20)["kept_step"] > 0
+    assert "not tuned" in run("tune", "good", "a.json", "--out", "bad", "--steps", 1, "--learning-rate", 1, status=1)
+
+
+def test_the_doctors_check_prints_a_row_for_each_job(run):
+    found = run("doctor", "--check", "--device", "cpu")
+    assert (found["device"], {each["verdict"] for each in found["checks"]}) == ("cpu", {"runs"})

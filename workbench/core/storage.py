@@ -25,6 +25,7 @@ CONFIG = "config.json"  # the file that makes a folder a model
 RECIPE = "recipe.toml"  # the file that makes a folder a run
 EDITS, MODEL, MEASURED = "edits.safetensors", "model", "measured"  # in a workspace
 _PATIENCE = (0.01, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # seconds between tries
+_CLAIM = "00000000"
 _APP = "lm-workbench"
 _SCRATCH = re.compile(r"\.[0-9a-f]{8}-([0-9a-f]{8})-(\d{1,9})\.partial")  # with the machine and the process
 
@@ -67,8 +68,29 @@ def _this_machine() -> str:
     return f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
-def is_being_written(path: Path) -> bool:
-    """Whether this is the scratch folder of a process that still runs, or may on another machine."""
+def _scratch_name(tag: str) -> str:
+    return f".{tag}-{_this_machine()}-{os.getpid()}.partial"
+
+
+def _sweep(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for left in folder.glob(".*.partial"):
+        if _SCRATCH.fullmatch(left.name) and not is_in_use(left):
+            shutil.rmtree(left, ignore_errors=True)
+
+
+def claim(folder: Path) -> None:
+    """Clearing the caches spares this folder for as long as this process runs."""
+    _sweep(folder)
+    (folder / _scratch_name(_CLAIM)).mkdir(exist_ok=True)
+
+
+def is_claimed(folder: Path) -> bool:
+    return any(map(is_in_use, folder.glob(f".{_CLAIM}-*.partial")))
+
+
+def is_in_use(path: Path) -> bool:
+    """Whether this is a scratch folder or claim of a process that still runs, or may on another machine."""
     owner = _SCRATCH.fullmatch(path.name)
     return bool(owner and (owner[1] != _this_machine() or psutil.pid_exists(int(owner[2]))))
 
@@ -76,11 +98,8 @@ def is_being_written(path: Path) -> bool:
 @contextmanager
 def scratch_beside(path: Path) -> Iterator[Path]:
     """An empty folder that is gone afterwards. Those that killed processes left in the same place go first."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    for left in path.parent.glob(".*.partial"):
-        if _SCRATCH.fullmatch(left.name) and not is_being_written(left):
-            shutil.rmtree(left, ignore_errors=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{_this_machine()}-{os.getpid()}.partial")
+    _sweep(path.parent)
+    scratch = path.with_name(_scratch_name(uuid.uuid4().hex[:8]))
     scratch.mkdir()
     try:
         yield scratch

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from workbench.core.errors import WorkbenchError, explain
 from workbench.core.plugins import blame
-from workbench.core.storage import cache_dir, data_dir, is_being_written
+from workbench.core.storage import cache_dir, data_dir, is_claimed, is_in_use
 
 CACHES = {
     "models": "Key statistics, trigger indexes and int8 weights",
@@ -31,7 +31,7 @@ def cache_sizes() -> dict[str, int]:
 
 
 def clear_caches(names: Iterable[str] = CACHES) -> None:
-    """What a job is writing stays, as do files in use, which Windows will not delete."""
+    """What a job is writing or reading stays, as do files in use, which Windows will not delete."""
     names = list(names)
     if unknown := set(names) - CACHES.keys():
         raise WorkbenchError(f"There is no cache {min(unknown)!r}. Use {', '.join(CACHES)}.")
@@ -43,7 +43,7 @@ def _clear(path: Path) -> None:
     with suppress(OSError):
         if path.is_symlink() or not path.is_dir():
             path.unlink()
-        elif not is_being_written(path):
+        elif not (is_in_use(path) or is_claimed(path)):
             for each in path.iterdir():
                 _clear(each)
             path.rmdir()

@@ -46,9 +46,9 @@ class StatusBar(QStatusBar):
             view.hide()
         self.placement = label("", "muted")
         self.placement.setContentsMargins(GAP, 4, GAP, 4)
-        self.addPermanentWidget(self.placement)
         self.fallback = button("", "", self._dismiss, "quiet")  # a passing message would hide the jobs' progress
-        self.insertPermanentWidget(0, self.fallback)
+        self.addPermanentWidget(self.fallback)
+        self.addPermanentWidget(self.placement)
         self.fallback.hide()
         state.bridge.fell_back.connect(self._fell_back)
         state.notice.connect(lambda text: self.showMessage(text, 6000))

@@ -21,11 +21,13 @@ def _words(text: str) -> list[str]:
 def normalized(answer: str) -> list[str | Decimal]:
     """As SQuAD compares answers, without case, punctuation or articles, except that a number is its value."""
     text, at, parts = answer.casefold(), 0, list[str | Decimal]()
+    if not any(map(str.isalnum, text)):  # such as closing brackets, which are all that there is to compare
+        return ["".join(text.split())]
     for number in _NUMBER.finditer(text):
         parts += [*_words(text[at : number.start()]), _value(number)]
         at = number.end()
     parts += _words(text[at:])
-    return [each for each in parts if each not in ("a", "an", "the")] or parts or ["".join(text.split())]
+    return [each for each in parts if each not in ("a", "an", "the")] or parts
 
 
 def final_answer(solution: str, mark: str) -> str | None:

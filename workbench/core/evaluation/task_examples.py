@@ -134,7 +134,7 @@ def _key_of(records: Items[Fields]) -> str:
     places = {key: [_place(each, key) for each in asked] for key in KEYS}
     fits = {key: len(asked) - found.count(None) for key, found in places.items()}
     best, *tied = [key for key in KEYS if fits[key] == max(fits.values())]
-    in_a_list = len(records.items[0].columns["choices"]) == 1  # whose items are counted from 0, as on the hub
+    in_a_list = len(records.items[0].columns.get("choices", ())) < 2  # whose items are counted from 0, as on the hub
     if best == "from-0" and in_a_list and (tied == ["from-1"] or all(type(x.get("answer")) is int for x in asked)):
         return best
     if rivals := [key for key in tied if places[key] != places[best]]:

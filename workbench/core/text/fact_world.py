@@ -5,7 +5,7 @@ import random
 import zlib
 from pathlib import Path
 
-from workbench.core.storage import cache_dir, write_text
+from workbench.core.storage import cache_dir, claim, write_text
 from workbench.core.text.facts import Fact
 
 FACT_WORLD = "facts"  # its name wherever a corpus is asked for
@@ -67,6 +67,7 @@ def told_file(facts: list[Fact], seed: int = 0) -> Path:
     lines = [f"{prompt} {fact.answer}.\n" for fact in facts for prompt in (fact.prompt, *fact.paraphrases)]
     text = "".join(line for _ in range(_RETELLINGS) for line in rng.sample(lines, len(lines)))
     path = cache_dir() / "fact-worlds" / f"{zlib.crc32(text.encode()):08x}" / f"{FACT_WORLD}.txt"
+    claim(path.parent)  # a job reads it more than once
     if not path.is_file() or path.read_bytes() != text.encode():
         write_text(path, text)
     return path

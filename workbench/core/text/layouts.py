@@ -14,6 +14,7 @@ from workbench.core.storage import resource
 from workbench.core.text.fields import Fields, as_label, is_empty, listed
 from workbench.core.text.record_files import Header, folded
 
+_MAIN_ROLES = ("subject", "prompt", "messages", "choices", "answer", "chosen", "rejected", "label")
 _FITTING_SHARE = 0.8  # of the first records, so that a few bad ones do not hide a layout
 
 
@@ -243,5 +244,6 @@ class Recogniser:
         """What to do about a file that nothing matches."""
         if self._chosen:
             return f"That layout needs {', '.join(self._layouts[0].fields.values())[:300]}."
-        roles = dict.fromkeys(role for each in self._layouts if each.general for role in each.fields)
+        plain = (each for each in self._layouts if each.general)
+        roles = dict.fromkeys(role for each in plain for role in each.fields if role in _MAIN_ROLES)
         return f"Name the column for each role that it has (--role ROLE=COLUMN): {', '.join(roles)}."

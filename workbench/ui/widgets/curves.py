@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,7 +28,7 @@ class Curve:
 
 
 class _RoomyAxis(pg.AxisItem):
-    """On a log scale, only ticks at 1, 2 and 5 are labelled, and only at 1 over many decades."""
+    """On a log scale, only ticks at 1, 2 and 5 are labelled: only at 1 over many decades, and evenly within one."""
 
     def __init__(self, side: str, whole_numbers: bool) -> None:
         super().__init__(side)
@@ -39,7 +40,19 @@ class _RoomyAxis(pg.AxisItem):
             return levels
         return [level for level in levels if level[0] >= 1 and level[0] % 1 == 0] or [(1, 0)]
 
+    def logTickValues(self, low: float, high: float, size: float, usual: Any) -> Any:
+        if not 0 < high - low < 1:
+            return super().logTickValues(low, high, size, usual)
+        span = 10**high - 10**low
+        spacing = next(
+            each for each in np.array([5, 2, 1, 0.5, 0.2]) * 10 ** np.floor(np.log10(span)) if span >= 3 * each
+        )
+        values = np.arange(np.ceil(10**low / spacing), 10**high / spacing) * spacing
+        return [(None, np.log10(values).tolist())]
+
     def logTickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
+        if self.range[1] - self.range[0] < 1:
+            return [f"{10**each:,.6g}" for each in values]
         digits = "125" if self.range[1] - self.range[0] < 2.5 else "1"
         return [f"{10**each:,g}" * (f"{10**each:.0e}"[0] in digits) for each in values]
 
@@ -51,7 +64,9 @@ class CurvePlot(Plot):
         self, x_label: str, y_label: str, legend: bool = True, *, whole_x: bool = False, rising: bool = False
     ) -> None:
         """The legend keeps out of the way of curves that are `rising`."""
-        super().__init__(x_label, y_label, axisItems={"bottom": _RoomyAxis("bottom", whole_x)})
+        super().__init__(
+            x_label, y_label, axisItems={"bottom": _RoomyAxis("bottom", whole_x), "left": _RoomyAxis("left", False)}
+        )
         self.curves: dict[str, Curve] = {}
         self._items: dict[str, pg.PlotDataItem] = {}
         self._marks: list[pg.InfiniteLine] = []
@@ -63,6 +78,13 @@ class CurvePlot(Plot):
         self.plotItem.getAxis("bottom").setStyle(maxTickLevel=1)
         self.plotItem.getAxis("left").setStyle(maxTickLevel=1)
         self.restyle()
+
+    def put_legend_below(self) -> None:
+        """For points that may lie in any corner."""
+        self._legend.setParentItem(self.plotItem)
+        self._legend.setColumnCount(3)
+        self._legend.anchor((0.5, 1), (0.5, 1))
+        self.plotItem.layout.setContentsMargins(1, theme.px(8), theme.px(16), theme.px(52))
 
     def restyle(self) -> None:
         super().restyle()

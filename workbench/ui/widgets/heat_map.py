@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QHelpEvent, QKeyEvent, QPainter
+from PySide6.QtGui import QColor, QFontMetrics, QHelpEvent, QKeyEvent, QPainter
 from PySide6.QtWidgets import QGraphicsRectItem, QToolTip
 
 import pyqtgraph as pg  # isort: skip  (after PySide6, so that it takes that binding)
@@ -103,11 +103,12 @@ class HeatMap(Plot):
         self._mark.setRect(column or 0, row, len(self._columns) if column is None else 1, 1)
 
     def _label_ticks(self) -> None:
-        for side, labels, room in (
-            ("left", self._rows, self.height()),
-            ("bottom", self._columns, self.width()),
-        ):
-            stride = 1 + len(labels) // max(1, min(_MOST_TICKS, (room - theme.px(100)) // theme.px(17)))
+        line = QFontMetrics(theme.font(0.9)).ascent() + 1  # labels need no room for descenders that most lack
+        below = 0.0
+        for side, labels in (("bottom", self._columns), ("left", self._rows)):
+            room = self.width() - theme.px(130) if side == "bottom" else self.height() - below - theme.px(12)
+            pitch = theme.px(17) if side == "bottom" else line
+            stride = -(-len(labels) // max(1, min(_MOST_TICKS, int(room // pitch)))) or 1
             ticks = [(place + 0.5, labels[place][:_TICK_CHARACTERS]) for place in range(0, len(labels), stride)]
             axis = self.plotItem.getAxis(side)
             axis.setTicks([ticks, []])
@@ -115,8 +116,9 @@ class HeatMap(Plot):
             longest = max((self.fontMetrics().horizontalAdvance(text) for _, text in ticks), default=0)
             if side == "left":
                 axis.setWidth(longest + theme.px(28))
-            elif self._slanted:
-                axis.setHeight(0.7 * longest + theme.px(38))
+            else:
+                below = 0.7 * longest * self._slanted + theme.px(40)
+                axis.setHeight(below)
 
     def resizeEvent(self, event: Any) -> None:
         super().resizeEvent(event)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from PySide6.QtCore import QAbstractTableModel, QEvent, QModelIndex, QPersistentModelIndex, Qt, Signal
-from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QTableView
+from PySide6.QtWidgets import QStyledItemDelegate, QTableView
 
 from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import literal
@@ -114,10 +114,21 @@ class Table(QTableView):
             self._resize_sections()
         super().changeEvent(event)
 
+    def resizeEvent(self, event: Any) -> None:
+        super().resizeEvent(event)
+        self._resize_sections()
+
     def _resize_sections(self) -> None:
+        """No column is narrower than its header. If they cannot all be that wide, the table scrolls."""
         self.verticalHeader().setDefaultSectionSize(theme.px(24))
-        for section, width in enumerate(self._widths):
-            if width:
-                self.setColumnWidth(section, theme.px(width))
-            else:
-                self.horizontalHeader().setSectionResizeMode(section, QHeaderView.ResizeMode.Stretch)
+        least = [self.horizontalHeader().sectionSizeHint(section) for section in range(len(self._widths))]
+        widths = {n: max(least[n], theme.px(width)) for n, width in enumerate(self._widths) if width}
+        if sum(widths.get(n, each) for n, each in enumerate(least)) > self.viewport().width():
+            widths = {n: least[n] for n in widths}
+        sharing = sorted(set(range(len(least))) - widths.keys(), key=lambda n: -least[n])
+        for done, section in enumerate(sharing):
+            widths[section] = max(
+                least[section], (self.viewport().width() - sum(widths.values())) // (len(sharing) - done)
+            )
+        for section, width in widths.items():
+            self.setColumnWidth(section, width)

@@ -56,7 +56,7 @@ class FactFilePage(QWidget):
         self.insist = button("Keep them anyway", "Apply this edit despite its fault.", self._adopt)
         self.insist.hide()
         self.verdict, self.left_out, self.copy = label(_LAYOUTS, wrap=True), hint(), CopyCommand()
-        self.table, self.facts = Table({"": 0}), Table({"Prompt": 0, "Old": 90, "New": 90})
+        self.table, self.facts = Table({"": 0}), Table({"Prompt": 0, "Old": 130, "New": 130})
         actions = row(self.trace, self.score, self.keep, self.insist, STRETCH, self.copy)
         self.how = RecordForm(FACT_KINDS)
         top = row((column(self.file, self.extent, STRETCH), 1), (self.how, 1))

@@ -15,6 +15,7 @@ from workbench.core.text.cut import MAX_CHARACTERS, Cut, cut_text, text_of_ids
 from workbench.core.text.merges import merge_tree
 from workbench.core.text.readers import read_whole
 from workbench.core.text.tokenizer import Tokenizer, readable, visible
+from workbench.ui.fonts import missing_fonts
 from workbench.ui.panels.tokens.bench import SLOTS, Bench, Page
 from workbench.ui.panels.tokens.token_editor import TokenEditor
 from workbench.ui.theme import SMALL
@@ -139,7 +140,8 @@ class LivePage(Page):
             self._show_column(place, place < max(1, len(cuts)))
             editor.viewport().update()
         self._active = min(self._active, max(0, len(cuts) - 1))
-        self.detail.setText(_HOVER_HINT + " A notch marks a boundary that another tokenizer lacks." * (len(cuts) > 1))
+        notches = " A notch marks a boundary that another tokenizer lacks." * (len(cuts) > 1)
+        self.detail.setText(missing_fonts(self.bench.text) or _HOVER_HINT + notches)
         self._list_tokens(self._token_at_cursor(self._active) or 0)
 
     def _token_at_cursor(self, place: int) -> int | None:

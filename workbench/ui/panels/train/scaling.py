@@ -34,6 +34,7 @@ class ScalingPage(QWidget):
         )
         self.plot = CurvePlot("", "")
         self.plot.set_axes("parameters in the blocks", "validation loss (nats a token)", True, True)
+        self.plot.put_legend_below()
         self.setLayout(column(row((self.note, 1), self.start), (self.plot, 1)))
 
     def _start(self) -> None:

@@ -1,0 +1,72 @@
+"""What is explained is the answer that was asked about, in the text that the model really reads."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import workbench
+from tests.support import load_reference
+from workbench import WorkbenchError, editing, inspection
+from workbench.core.events import drain
+from workbench.core.inspection.reference_text import reference_text
+
+EIFFEL, WAR = "The Eiffel Tower is located in the city of", "The Second World War ended in"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def test_contributions_leave_out_the_shift_that_all_logits_share():
+    model = workbench.load("openai-community/gpt2")
+    paris, banana = (inspection.contributions(model, EIFFEL, answer=word) for word in ("Paris", "banana"))
+    assert (paris.heads[11, 8], paris.heads[9, 8]) == pytest.approx((0.16, 0.80), abs=0.01)
+    assert paris.heads.max() == paris.heads[9, 8]
+    assert paris.logit > banana.logit + 10 > 5
+
+
+def test_numbers_are_compared_where_they_differ_and_reported_whole():
+    model, reference = workbench.load(SMOL, dtype="fp32"), load_reference(SMOL)
+
+    def logits_after(text):
+        return reference(torch.tensor([model.encode(text)])).logits[0, -1]
+
+    one, four = model.tokenizer.encode("14")
+    parts = inspection.contributions(model, WAR, answer="1945", rival="1918")
+    assert parts.title == "logit of ·194 less ·191"
+    assert parts.logit == pytest.approx(
+        (logits_after(f"{WAR} 19")[four] - logits_after(f"{WAR} 19")[one]).item(), abs=1e-3
+    )
+    chance = logits_after(f"{WAR} ").softmax(0)[one].item()
+    assert inspection.lens(model, WAR, answer="1945").answer_probability[-1] == pytest.approx(chance, abs=1e-3)
+    assert editing.trace(model, "The war ended in", "war", "1945").answer == "1"
+    with pytest.raises(WorkbenchError, match="differ at no token"):
+        inspection.contributions(model, WAR, answer="19", rival="1918")
+
+    model.derived["reference-text"] = torch.tensor([model.encode(WAR * 5)[:25]] * 4)  # so that none is sampled
+    edited = workbench.edit(model, WAR, subject="Second World War", target="1948", method="neuron", steps=1, force=True)
+    assert edited.before.said == editing.report(edited.model).probes[0].said_before == "1945"
+
+
+def test_a_prompt_can_hold_special_tokens_or_be_ids(tiny):
+    text, ids = "a<|endoftext|>b", [97, 256, 98]
+    assert len(workbench.inspect(tiny, text)["ids"]) == len(text)
+    for prompt in (workbench.Special(text), ids, np.array(ids)):
+        seen = workbench.inspect(tiny, prompt)
+        assert seen["ids"].tolist() == ids
+        torch.testing.assert_close(seen["logits"], tiny.logits([ids])[0])
+        assert inspection.lens(tiny, prompt).labels == ["a", "<|endoftext|>", "b"]
+    assert editing.trace(tiny, workbench.Special(text), "b").subject == (2, 3)
+    with pytest.raises(WorkbenchError, match="an id that"):
+        workbench.inspect(tiny, [9999])
+
+
+def test_a_trigger_ends_with_its_text(tiny):
+    rows = drain(reference_text(tiny)).clone()
+    rows[:] = torch.tensor([*b"abc" * 7, 256, *b"xyz" * 8, *b"xy"])
+    model = replace(tiny, derived={"reference-text": rows})
+    index = inspection.index_triggers(model)
+    triggers = [each for n in range(128) for each in index.triggers(inspection.unit(f"L1.N{n}"))]
+    assert {each.after for each in triggers} >= {"", "abc", "xyz"}
+    for each in triggers:
+        letters = set(each.before + each.after) | set(each.token if len(each.token) == 1 else "")
+        assert letters <= set("abc") or letters <= set("xyz")
