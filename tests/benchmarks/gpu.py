@@ -10,6 +10,8 @@ import torch
 import workbench
 from tests.benchmarks.timing import timed
 from tests.support import edit_scores, worst_kl
+from workbench import core
+from workbench.core.events import drain
 from workbench.core.text.fact_files import read_facts
 from workbench.core.text.json_tokenizer import byte_tokenizer
 from workbench.core.training.design import Design
@@ -43,6 +45,7 @@ def training_step(scratch):
         yield "skipped: there is no NVIDIA GPU"
         return
     yield torch.cuda.get_device_name()
+    yield from (f"{x.job}: {x.verdict} {x.difference} {x.note}" for x in drain(core.check_device("cuda"))[1])
     device, rates = torch.device("cuda"), {"learning_rate": 0.03, "embedding_share": 2.0, "weight_decay": 0.2}
     common = {"corpus": "random", "tokenizer": "char", "documents": 1, "seed": 0, "steps": 60, "checkpoint_mb": 1}
     for vocabulary, context, layers, width, batch, dropout in (
@@ -54,7 +57,7 @@ def training_step(scratch):
         trainer = Trainer(recipe, np.random.default_rng(0).integers(vocabulary, size=10**6), Ranks(device), bf16=True)
         times = [timed(trainer.step)[0] for _ in range(60)]
         speeds = recipe.step_tokens / times[2], recipe.step_tokens / np.median(times)
-        yield f"width {width}: {speeds[0]:,.0f} tokens/s eager, {speeds[1]:,.0f} captured"
+        yield f"width {width}: {speeds[0]:,.0f} tokens/s eager, {speeds[1]:,.0f} captured; {trainer.fallback}"
 
     seconds, run = timed(lambda: workbench.train("facts", scratch / "run", device="cuda"))
     yield f"fact world in {seconds:.1f} s, recall {run.recall:.1%}"

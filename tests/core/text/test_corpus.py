@@ -113,7 +113,7 @@ def test_html_docx_and_pdf(tmp_path, qapp):
         ("a.csv", "id,text\n1\n", "a.csv, line 2"),
         ("a.txt.gz", "not gzip", "damaged gzip"),
         ("a.pdf", "not a pdf", "not a PDF"),
-        ("a.docx", "not a docx", "not a DOCX"),
+        ("a.docx", "not a docx", "not a real DOCX"),
     ],
 )
 def test_what_cannot_be_read_is_named(tmp_path, name, content, cause):

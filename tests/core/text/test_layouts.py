@@ -213,6 +213,16 @@ def test_labels_in_any_notation_and_a_totals_row(tmp_path):
     assert ([x.answer for x in found.items], found.problems) == (list("1011"), ["line 6: this is a row of totals"])
 
 
+def test_answers_and_headerless_rows_as_spreadsheets_write_them(tmp_path):
+    (tmp_path / "a.csv").write_text("question;answer\na;3.5E+00\nb;3,5\nc;1\xa0200\nd;1.200,5\ne;#DIV/0!\n", "utf-8")
+    found = read_task(tmp_path / "a.csv", TaskOptions()).examples
+    assert all(judged(x, y.choices)[1] for x, y in zip(("3.5", "3.50", "1,200", "1200.5"), found.items, strict=True))
+    assert "line 6: answer is #DIV/0!" in found.summary
+    lines = (LAYOUTS / "farm_test.csv").read_text().splitlines()
+    (tmp_path / "b.csv").write_text("sep=,\n" + "".join(f"{line},\n" for line in lines))
+    assert asked(tmp_path / "b.csv") == asked(LAYOUTS / "farm_test.csv")
+
+
 def test_a_stray_quote_is_refused_by_its_line():
     with pytest.raises(WorkbenchError, match="line 6: a quotation mark"):
         asked(LAYOUTS / "stray-quote.csv")

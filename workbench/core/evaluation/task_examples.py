@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.short_answers import final_answer
-from workbench.core.text.fields import Fields, as_label, listed
+from workbench.core.text.fields import Fields, as_label, listed, plain_number
 from workbench.core.text.record_files import folded
 from workbench.core.text.records import Items
 
@@ -84,7 +84,7 @@ def _accepted(record: Fields) -> list[str]:
     others = [record.as_text("aliases", each) for each in listed(record.get("aliases"))]
     if not (answers := [each.strip() for each in (*given, *others) if each.strip()]):
         raise record.missing("answer")
-    return list(dict.fromkeys(answers))
+    return list(dict.fromkeys([*answers, *map(plain_number, answers)]))
 
 
 def _worked(record: Fields, mark: str) -> Example:

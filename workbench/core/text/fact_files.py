@@ -78,7 +78,7 @@ def _flat(value: Any) -> list[str]:
     """The texts in a value that may be one, a list, or a list of lists of aliases."""
     if isinstance(value := structured(value), list):
         return [text for each in value for text in _flat(each)]
-    return [text] if (text := Fields({}).as_text("an answer", value).strip()) else []
+    return [text] if (text := Fields({"an answer": value}).text("an answer", required=False).strip()) else []
 
 
 def _grouped(record: Fields, role: str) -> tuple[Question, ...]:

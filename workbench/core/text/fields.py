@@ -13,6 +13,15 @@ from typing import Any
 from workbench.core.errors import WorkbenchError
 
 _NUMBER = re.compile(r"[-+]?\d{1,30}(\.\d{0,30}|,0{1,2})?(e[-+]?\d\d?)?")
+_CELL_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
+
+
+def plain_number(text: str) -> str:
+    """A number as a spreadsheet may write it (3.5E+00; 3,5; 1 200; 1.234,5) in plain digits. Else the text itself."""
+    joined = re.sub(r"(?<=\d)[ \xa0\u202f'](?=\d{3}\b)", "", text)
+    if re.fullmatch(r"-?(\d+,(\d\d?|\d{4,})|\d{1,3}(\.\d{3})+,\d+)", joined):
+        joined = joined.replace(".", "").replace(",", ".")
+    return as_label(joined) if _NUMBER.fullmatch(joined.casefold()) else text
 
 
 def is_empty(value: Any) -> bool:
@@ -62,16 +71,19 @@ class Fields:
     def as_text(self, role: str, value: Any) -> str:
         if not isinstance(value, str | int | float | None):
             raise WorkbenchError(f"{self.name(role)} should be text")
-        return "" if is_empty(value) else str(value).replace("\r\n", "\n")
+        whole = isinstance(value, float) and value.is_integer()  # a column with a gap holds 1945 as 1945.0
+        return "" if is_empty(value) else f"{value:.0f}" if whole else str(value).replace("\r\n", "\n")
 
     def text(self, role: str, required: bool = True) -> str:
         if not (text := self.as_text(role, self.get(role))) and required:
             raise self.missing(role)
+        if _CELL_ERROR.fullmatch(text):
+            raise WorkbenchError(f"{self.name(role)} is {text}, which stands for a missing value")
         return text
 
     def label(self, role: str) -> str:
         label = as_label(self.text(role))
-        if re.fullmatch(r"nan|-?inf(inity)?|#?n/a|#\S+[!?]", label):
+        if re.fullmatch(r"nan|-?inf(inity)?|n/a", label):
             raise WorkbenchError(f"{self.name(role)} is {label}, which stands for a missing value")
         return label
 

@@ -61,7 +61,7 @@ def read_archive(path: Path) -> io.BytesIO:
             if sum(each.file_size for each in archive.infolist()) > MAX_WHOLE_BYTES:
                 raise too_large(path)
     except zipfile.BadZipFile as error:
-        raise UnreadableError(f"{path} is damaged, locked, or not a {suffix_of(path).upper()} file.") from error
+        raise UnreadableError(f"{path} is damaged, locked, or not a real {suffix_of(path).upper()} file.") from error
     data.seek(0)
     return data
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
+from itertools import dropwhile
 from string import Template
 from typing import Any
 
@@ -209,6 +210,7 @@ class Recogniser:
         return bool(self._matches(list(map(folded, names))))
 
     def _names_for(self, cells: Sequence[str]) -> Sequence[str]:
+        cells = list(dropwhile(is_empty, reversed(cells)))[::-1]
         fitting = (x for x in layouts() if x.unnamed and len(x.unnamed) == len(cells) and self._matches(x.unnamed))
         return next((each.unnamed for each in fitting if re.fullmatch(each.last_cell, cells[-1].strip())), ())
 

@@ -130,16 +130,16 @@ def table_records(path: Path, encoding: str | None, header: Header) -> Located:
             for number in range(1, len(top) + 1)
             for mark in _DELIMITERS
         ]
-        first = next((number for number, _, cells in tries if any(cells)), 0)
+        first = next((n for n, _, cells in tries if any(cells) and not top[n - 1].startswith("sep=")), 0)
         found = [each for each in tries if header.fits(each[2])] or [
-            (0, mark, list(names)) for n, mark, cells in tries if n == first and (names := header.names_for(cells))
+            (n - 1, mark, list(names)) for n, mark, cells in tries if n == first and (names := header.names_for(cells))
         ]
         if not found:
             raise NoHeaderError(path, top[first - 1].strip() if first else "nothing")
         header_line, delimiter, names = found[0]
         if len(names) == 1:  # then a comma is text, quoted or not
             delimiter = "\x1f"
-        spaced = header_line > 0 and f"{delimiter} " in top[header_line - 1]
+        spaced = header_line >= first and f"{delimiter} " in top[header_line - 1]
         bare = delimiter == "\t" and not _is_well_quoted(path, encoding)  # most TSV takes quotes as text
         rows = csv.reader(
             chain(top[header_line:], file),
@@ -196,7 +196,7 @@ def excel_records(path: Path, _encoding: str | None, header: Header) -> Located:
 
     try:
         book = CalamineWorkbook.from_filelike(read_archive(path))
-        sheets = {name: _rows(book.get_sheet_by_name(name)) for name in book.sheet_names}
+        sheets = {name: _rows(book.get_sheet_by_name(name, load_merged_cells=False)) for name in book.sheet_names}
     except CalamineError as error:
         raise UnreadableError(f"{path} is damaged, locked, or not an XLSX file ({error}).") from error
     sheets = {name: rows for name, rows in sheets.items() if rows}
