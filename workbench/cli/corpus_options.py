@@ -30,6 +30,11 @@ def record_options(encoding: str | None, layout: str | None, roles: list[str] | 
     return {"encoding": encoding, "layout": layout, "columns": parsed_roles(roles or ())}
 
 
+def corpus_at(path: str | Path | None, encoding: str | None) -> Corpus | None:
+    """For a command's optional --corpus."""
+    return CorpusOptions(encoding=encoding).corpus([str(path)]) if path else None
+
+
 def _source(word: str) -> CorpusSource:
     path, _, weight = word.rpartition("=")
     if Path(word).exists() or not path or not weight.replace(".", "", 1).isdecimal():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench import core
-from workbench.cli.corpus_options import CorpusOptions, Encoding, Layout, Roles, record_options
+from workbench.cli.corpus_options import Encoding, Layout, Roles, corpus_at, record_options
 from workbench.cli.options import (
     Device,
     Dtype,
@@ -138,7 +138,7 @@ def edit(
     if plan:
         _show_plan(found, as_json)
         return
-    text_for_keys = CorpusOptions(encoding=encoding).corpus([corpus]) if corpus and encoding else corpus
+    text_for_keys = corpus_at(corpus, encoding) if encoding else corpus
     lists = {"method": method, "preset": preset, "layer": layer, "seed": seed}
     variants = [
         EditOptions(**parsed(EditOptions, dict(zip(lists, texts, strict=True))), steps=steps, corpus=text_for_keys)

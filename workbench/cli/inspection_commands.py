@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from workbench import core
-from workbench.cli.corpus_options import CorpusOptions, Encoding
+from workbench.cli.corpus_options import Encoding, corpus_at
 from workbench.cli.options import Device, Dtype, Intervene, Json, ModelName, Patch, Prompt, SpecialTokens, running
 from workbench.cli.output import report, table
 from workbench.core.model.interventions import Unit
@@ -128,11 +128,7 @@ def neuron(
         unit.check(opened.network.config)
         if note is not None:
             core.save_note(opened, unit, note)
-        run(
-            core.index_triggers(
-                opened, CorpusOptions(encoding=encoding).corpus([str(corpus)]) if corpus else None, tokens
-            )
-        )
+        run(core.index_triggers(opened, corpus_at(corpus, encoding), tokens))
         page = run(core.neuron_page(opened, as_prompt(prompt, special), unit))
     rows = [(each.coefficient, f"{each.before}[{each.token}]{each.after}") for each in page.triggers]
     lines = [table(("Coefficient", "Trigger"), rows), *filter(None, [page.note])]
@@ -156,11 +152,7 @@ def findings(
 ) -> None:
     """Measure, by layer, how feed-forward layers behave as key-value memories."""
     with running(model, device, dtype, patch=patch) as (opened, run):
-        run(
-            core.index_triggers(
-                opened, CorpusOptions(encoding=encoding).corpus([str(corpus)]) if corpus else None, tokens
-            )
-        )
+        run(core.index_triggers(opened, corpus_at(corpus, encoding), tokens))
         found = run(core.findings(opened))
     rows = [(layer, *map(float, shares)) for layer, shares in enumerate(zip(*vars(found).values(), strict=True))]
     report(as_json, table(("Layer", "Active", "Same last token", "Value agrees"), rows), **vars(found))

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from workbench import core
-from workbench.cli.corpus_options import Column, CorpusOptions, Encoding, Sources, with_corpus_options
+from workbench.cli.corpus_options import Column, CorpusOptions, Encoding, Sources, corpus_at, with_corpus_options
 from workbench.cli.options import Json, NewFolder, SpecialTokens, TokenizerName
 from workbench.cli.output import note, report, table, watching
 from workbench.core.events import drain
@@ -76,9 +76,8 @@ def vocabulary(
 
     with watching() as on_event:
         opened = drain(core.open_tokenizer(tokenizer), on_event)
-        split = corpus and drain(
-            core.encode_corpus(CorpusOptions(encoding=encoding).corpus([str(corpus)]), opened), on_event
-        )
+        counted = corpus_at(corpus, encoding)
+        split = counted and drain(core.encode_corpus(counted, opened), on_event)
     listing = browse(opened, search, sort, split.counts(opened.vocab_size) if split else None)
     rows = [listing[row] for row in range(min(limit, len(listing)))]
     tokens = [dict(zip(map(str.lower, COLUMNS), row, strict=True)) for row in rows]

@@ -18,7 +18,7 @@ def contributions(
 ) -> Job[Contributions]:
     """To the logit of `answer` (by default the likeliest token), less that of `rival` or else the mean logit.
 
-    Two words are compared at the first token in which they differ.     Only the direct path counts, with the final
+    Two words are compared at the first token in which they differ. Only the direct path counts, with the final
     norm's scale held at its actual value.
     """
     model.network.config.require_additive_residual("Splitting a logit")
