@@ -13,6 +13,7 @@ analysis = Analysis(
     datas=[
         (str(root / "resources"), "workbench/resources"),
         (str(root / "plugins"), "workbench/resources/plugins"),
+        (str(root / "workbench/core/__init__.pyi"), "workbench/core"),
         *collect_data_files("chardet"),
         *copy_metadata("lm-workbench"),
     ],

@@ -67,7 +67,7 @@ def editing(app, shoot):
     app.open_model("gpt2")
     panel = app.panel("Edit")
     app.click(panel.example)
-    panel.report.own.setPlainText("The tallest building in Rome is")
+    panel.settings.own.setPlainText("The tallest building in Rome is")
     panel.fact_file.file.box.setText(str(shared("facts/counterfact.json")))
     app.type(panel.fact_file.extent.boxes["limit"], "2")
     for page, action in (

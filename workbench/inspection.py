@@ -2,9 +2,14 @@
 
 from workbench import core
 from workbench.core.events import blocking
-from workbench.core.model.interventions import Unit
+from workbench.core.model.interventions import Intervention
+from workbench.core.model.sites import Unit
+from workbench.core.text.prompts import Input
+
+__all__ = ["Input", "Intervention"]
 
 unit = Unit.parse
+activation = core.activation
 save_note = core.save_note
 attention = blocking(core.attention)
 head_scores = blocking(core.head_scores)

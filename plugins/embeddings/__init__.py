@@ -8,7 +8,7 @@ from workbench.plugins import Plugin, drain
 
 def register(plugin: Plugin) -> None:
     purpose = "Map the model's token embeddings, find neighbours and analogies, and compare with word2vec."
-    plugin.add_panel("Embeddings", purpose, _panel)
+    plugin.add_panel("Embeddings", purpose, _panel, "Look inside")
     plugin.add_command("neighbours", neighbours)
 
 

@@ -7,7 +7,7 @@ from workbench.plugins import Plugin, drain
 
 
 def register(plugin: Plugin) -> None:
-    plugin.add_panel("Retrieval", "Answer from your own documents, and compare with the model alone.", _panel)
+    plugin.add_panel("Retrieval", "Answer from your own documents, and compare with the model alone.", _panel, "Use")
     plugin.add_command("retrieve", retrieve)
 
 

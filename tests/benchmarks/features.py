@@ -170,7 +170,7 @@ class Edit(Feature):
     def window(self, app):
         panel, template = app.panel("Edit"), self.prompt.replace(self.subject, "{}")
         app.state.choose_fact(Fact(subject=self.subject, relation="", template=template, answer="", new_answer="Peru"))
-        fill(panel.form, steps=10)
+        fill(panel.settings.form, steps=10)
         return panel.rewrite.click
 
 
@@ -201,7 +201,7 @@ class Facts(Feature):
         panel = app.panel("Edit")
         panel.pages.setCurrentWidget(panel.fact_file)
         panel.fact_file.file.set_path(shared("facts/zsre.json"))
-        fill(panel.form, steps=10)
+        fill(panel.settings.form, steps=10)
         fill(panel.fact_file.extent, limit=self.size)
         return panel.fact_file.keep.click
 

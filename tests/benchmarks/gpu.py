@@ -37,7 +37,7 @@ def gpt2_shapes(scratch):
                 peer.cuda().generate, model.tensor([[79, 122]]), cache_implementation="static", **options
             )
             theirs = [200 / timed(generate)[0] for _ in range(3)]
-            yield f"{ours[-1]:.0f} tokens a second against {theirs[-1]:.0f} with transformers' compiled static cache"
+            yield f"{ours[-1]:.0f} tokens per second against {theirs[-1]:.0f} with transformers' compiled static cache"
 
 
 def training_step(scratch):

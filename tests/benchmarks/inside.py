@@ -23,7 +23,7 @@ def against_transformer_lens(_):
     ids = model.encode(shared("corpora/wikitext2-test.txt").read_text("utf-8")[:9000])
 
     def ours(count, after=None):
-        model.derived.clear()
+        model.memo.clear()
         if after:
             workbench.inspect(model, model.tokenizer.decode(ids[:after]), last_only=True)
         return timed(partial(workbench.inspect, model, model.tokenizer.decode(ids[:count]), last_only=True))

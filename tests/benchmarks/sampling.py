@@ -33,4 +33,4 @@ def against_transformers(scratch):
         command("sample", model, PROMPT, "--max-tokens", 1, "--int8")
         peer = float(python("-c", TRANSFORMERS, model)[1])
         for ours, engine in (speed(model), speed(model, "--int8")):
-            yield f"{model}, {engine}: {ours:.1f} tokens a second against {peer:.1f}: {ours / peer:.2f} times"
+            yield f"{model}, {engine}: {ours:.1f} tokens per second against {peer:.1f}: {ours / peer:.2f} times"

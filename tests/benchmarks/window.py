@@ -136,7 +136,7 @@ def vocabulary(_):
 
 
 def inspection_repaints(_):
-    from workbench.core.model.interventions import Unit
+    from workbench.core.model.sites import Unit
 
     with opened() as (app, application):
         app.open_model("gpt2")
@@ -189,4 +189,4 @@ def streaming(_):
             app.click(panel.start)
             app.settle()
             speeds.append(panel.text.result.tokens_per_second)
-    yield f"{median(speeds):.1f} tokens a second against {theirs:.1f} by command: {median(speeds) / theirs:.0%}"
+    yield f"{median(speeds):.1f} tokens per second against {theirs:.1f} by command: {median(speeds) / theirs:.0%}"

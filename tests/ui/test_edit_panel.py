@@ -14,7 +14,7 @@ def test_locate_rewrite_switch_off_patch_and_score(app, fact_run, tmp_path):
     expected = editing.trace(app.state.model, fact.prompt, fact.subject)
     np.testing.assert_allclose(panel.locate.map.values, expected.maps["residual"], atol=1e-6)
     panel.locate.map.cell_chosen.emit(1, 0)
-    assert panel.options().layer == 0
+    assert panel.settings.options().layer == 0
 
     app.click(panel.rewrite)
     app.settle()

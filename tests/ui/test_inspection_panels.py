@@ -4,7 +4,7 @@ from PySide6.QtTest import QTest
 
 import workbench
 from workbench import inspection
-from workbench.core.model.interventions import Unit
+from workbench.core.model.sites import Unit
 
 PROMPT = "the <b>cat"
 
@@ -43,7 +43,7 @@ def test_an_intervention_holds_everywhere_until_its_chip_is_removed(app, tiny):
     app.choose(neuron.control.mode, "Pin")
     neuron.control.slider.setValue(50)
     app.settle()
-    level = app.state.model.interventions[1].level
+    level = app.state.model.interventions[1].amount
     expected = inspection.intervene(inspection.intervene(tiny, "L0.H0*0"), f"L1.N5={level}")
     assert neuron.page.coefficients.tolist() == [level] * len(PROMPT)
     assert [row[0] for row in neuron.control.table.rows] == [row[0] for row in inspection.shifts(expected, PROMPT)]

@@ -30,7 +30,7 @@ def test_typing_hovering_and_following_a_token_to_its_tree(app, panel):
     QTest.keyClicks(editor, " strawberry")
     app.settle()
     assert editor.tokens.ids.tolist() == [8582, 238, 243, 1849, 41236]
-    assert live.counts[0].text() == "5 tokens · 13 characters · 17 bytes · 3.40 bytes a token"
+    assert live.counts[0].text() == "5 tokens · 13 characters · 17 bytes · 3.40 bytes per token"
     assert (live.strip.chips[0].text, live.strip.chips[0].caption) == ("🐕", "f0 9f | 90 | 95")
 
     boxes = [box for _, box in editor.boxes()]

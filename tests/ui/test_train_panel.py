@@ -38,7 +38,7 @@ def test_plan_queue_compare_travel_and_branch(app, train):
     app.until(lambda: len(train.watcher.histories) == 2)
     assert ("gated", "True | False") in train.runs.recipes.rows
     shown = train.watcher.shown
-    app.choose(train.curves.unit, "bits a byte")
+    app.choose(train.curves.unit, "bits per byte")
     curves = train.curves.plot.curves
     np.testing.assert_allclose(curves[f"{shown.folder.name} training"].y, shown.columns["loss"] / np.log(2))
     np.testing.assert_allclose(curves["uniform guess"].y, np.log2(shown.recipe.model.vocab_size))

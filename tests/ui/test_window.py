@@ -64,7 +64,7 @@ def test_the_first_five_minutes(app, fact_run, tiny_folder):
     )
 
     edit = app.panel("Edit")
-    target = edit.target.text()
+    target = edit.settings.target.text()
     app.click(edit.rewrite)
     app.settle()
     assert app.next_token == f"·{target}" != f"·{truth}"
@@ -132,10 +132,10 @@ def test_errors_show_in_place_and_keep_the_input(app, tiny_folder, tmp_path):
     app.open_model(tiny_folder)
     assert app.window.error.isHidden()
     edit = app.panel("Edit")
-    app.type(edit.subject, "<b>Oslo")
+    app.type(edit.settings.subject, "<b>Oslo")
     app.click(edit.rewrite)
     assert "'<b>Oslo' does not occur" in edit.error.message.text()
-    assert edit.subject.text() == "<b>Oslo"
+    assert edit.settings.subject.text() == "<b>Oslo"
     sample = app.panel("Sample")
     app.type(sample.form.boxes["top_p"], "most")
     app.click(sample.start)

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QAbstractButton, QAbstractScrollArea, QComboBox, Q
 import workbench
 from tests.support import awkward_text, save_tiny
 from workbench import inspection
-from workbench.core.model.interventions import Unit
+from workbench.core.model.sites import Unit
 from workbench.core.text.facts import Fact
 from workbench.ui.panels.attention.head_grid import HeadGrid
 from workbench.ui.theme import theme

@@ -1,9 +1,6 @@
 """How commands name a corpus, and the options for reading it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
-from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +15,6 @@ Sources = Annotated[
 ]
 Encoding = Annotated[str | None, typer.Option(help="Of the file, such as cp1251; by default it is detected.")]
 Column = Annotated[str | None, typer.Option(help="The text column of a record file.")]
-Layout = Annotated[str | None, typer.Option(help="Of the records; by default it is recognised. See `layouts`.")]
 Roles = Annotated[
     list[str] | None,
     typer.Option(metavar="ROLE=COLUMN", help="Such as prompt=frage or choices=a,b,c; may be repeated."),
@@ -26,8 +22,17 @@ Roles = Annotated[
 _LIMITS = "Clean with these min_characters, max_characters, max_repetition."
 
 
-def record_options(encoding: str | None, layout: str | None, roles: list[str] | None) -> dict[str, Any]:
-    return {"encoding": encoding, "layout": layout, "columns": parsed_roles(roles or ())}
+@dataclass(frozen=True)
+class RecordFlags:
+    encoding: Encoding = None
+    layout: Annotated[str | None, typer.Option(help="Of the records; by default it is recognised. See `layouts`.")] = (
+        None
+    )
+    role: Roles = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"encoding": self.encoding, "layout": self.layout, "columns": parsed_roles(self.role or ())}
 
 
 def corpus_at(path: str | Path | None, encoding: str | None) -> Corpus | None:
@@ -53,16 +58,3 @@ class CorpusOptions:
     def corpus(self, sources: list[str]) -> Corpus:
         cleaning = named_values(Cleaning, self.filters) if self.clean or self.filters else None
         return Corpus(tuple(map(_source, sources)), tuple(self.exclude or ()), self.encoding, self.column, cleaning)
-
-
-def with_corpus_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The fields of the command's first parameter, a CorpusOptions, become options of its own."""
-    own, shared = list(signature(command).parameters.values())[1:], signature(CorpusOptions).parameters
-
-    @wraps(command)
-    def run(**given: Any) -> None:
-        command(CorpusOptions(**{name: given.pop(name) for name in shared}), **given)
-
-    listed = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in (*own, *shared.values())]
-    vars(run)["__signature__"] = signature(command).replace(parameters=listed)
-    return run

@@ -9,19 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench import core
-from workbench.cli.corpus_options import Encoding, Layout, Roles, corpus_at, record_options
+from workbench.cli.corpus_options import RecordFlags, corpus_at
 from workbench.cli.options import (
-    Device,
-    Dtype,
     Json,
     Limit,
-    ModelName,
-    Patch,
+    ModelOptions,
     Runner,
     SpecialTokens,
     from_setting,
+    grouped,
     reading,
-    running,
 )
 from workbench.cli.output import note, report, table
 from workbench.core.editing.request import RIVAL_COLUMNS, Edited, EditOptions, Report
@@ -56,28 +53,23 @@ def _one_source(prompt: str | None, subject: str, facts: Path | None) -> None:
 
 
 @app.command()
+@grouped
 def trace(
-    model: ModelName,
+    model: ModelOptions,
+    records: RecordFlags,
     prompt: OptionalPrompt = None,
     subject: Subject = "",
     answer: Annotated[str, typer.Option(help="The true answer; by default the model's own.")] = "",
     special: SpecialTokens = False,
     facts: Facts = None,
     limit: Limit = None,
-    encoding: Encoding = None,
-    layout: Layout = None,
-    role: Roles = None,
     seed: Annotated[int, typer.Option(help="Fixes the noise.", min=0, max=2**31 - 1)] = 0,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Find where a fact is recalled, by causal tracing."""
     _one_source(prompt, subject, facts)
-    how = record_options(encoding, layout, role)
-    found = facts and reading(partial(read_fact_file, facts, limit, "answer", **how), facts)
-    with running(model, device, dtype, patch=patch) as (opened, run):
+    found = facts and reading(partial(read_fact_file, facts, limit, "answer", **records.options), facts)
+    with model.running() as (opened, run):
         if found:
             mean = run(core.trace_facts(opened, found, seed))
             labels, maps, values = list(mean.roles), mean.effects, {**vars(mean), **mean.effects}
@@ -85,7 +77,8 @@ def trace(
         else:
             one = run(core.trace(opened, as_prompt(prompt or "", special), subject, answer, seed))
             labels, maps, values = one.labels, one.maps, {**vars(one), **one.maps, "doubt": one.doubt}
-            title = f"P({one.answer}) is {one.clean:.1%}, and {one.blurred:.1%} with the subject blurred"
+            values["blurred"] = one.corrupted  # its name in the first release
+            title = f"P({one.answer}) is {one.clean:.1%}, and {one.corrupted:.1%} with the subject corrupted"
             if one.doubt:
                 note(one.doubt)
     tables = [
@@ -99,8 +92,10 @@ def trace(
 
 
 @app.command()
+@grouped
 def edit(
-    model: ModelName,
+    model: ModelOptions,
+    records: RecordFlags,
     prompt: OptionalPrompt = None,
     subject: Subject = "",
     target: Annotated[str, typer.Option(help="The new answer.")] = "",
@@ -113,9 +108,6 @@ def edit(
     compare: Annotated[bool, typer.Option("--compare", help="Try every method on the fact, and keep none.")] = False,
     facts: Facts = None,
     limit: Limit = None,
-    encoding: Encoding = None,
-    layout: Layout = None,
-    role: Roles = None,
     plan: Annotated[bool, typer.Option("--plan", help="Show how the fact file is read; do not edit.")] = False,
     each: Annotated[bool, typer.Option("--each", help="Score each fact of the file alone, and keep none.")] = False,
     log: Annotated[Path | None, typer.Option(help="With --each: JSON Lines to append to, and to resume from.")] = None,
@@ -126,19 +118,15 @@ def edit(
     steps: int = from_setting(EditOptions, "steps"),
     corpus: Annotated[str | None, typer.Option(help="A file or folder to measure the key statistics on.")] = None,
     force: Annotated[bool, typer.Option(help="Keep an edit even if it fails or does damage.")] = False,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Rewrite one fact or a file of them, and save or score the result."""
     _one_source(prompt, subject, facts)
-    how = record_options(encoding, layout, role)
-    found = reading(partial(read_fact_file, facts, limit, **how), facts) if facts else None
+    found = reading(partial(read_fact_file, facts, limit, **records.options), facts) if facts else None
     if plan:
         _show_plan(found, as_json)
         return
-    text_for_keys = corpus_at(corpus, encoding) if encoding else corpus
+    text_for_keys = corpus_at(corpus, records.encoding) if records.encoding else corpus
     lists = {"method": method, "preset": preset, "layer": layer, "seed": seed}
     variants = [
         EditOptions(**parsed(EditOptions, dict(zip(lists, texts, strict=True))), steps=steps, corpus=text_for_keys)
@@ -154,7 +142,7 @@ def edit(
         require_unused(out)
     if save_patch and save_patch.exists():
         raise WorkbenchError(f"{save_patch} already exists. Choose another name.")
-    with running(model, device, dtype, patch=patch) as (opened, run):
+    with model.running() as (opened, run):
         if out:
             core.require_hub_design(opened)  # before the work, not after it
         if found and each:
@@ -196,12 +184,13 @@ def _save(run: Runner, model: "Model", out: Path | None, patch: Path | None) -> 
 def _described(result: Edited, moved: Report | None) -> tuple[str, dict[str, Any]]:
     before, after = result.before, result.after
     lines = [
-        f"{result.variant}, layer {result.layer}: {before.said!r} became {after.said!r}; the new answer's "
+        f"{result.made_by}: {before.said!r} became {after.said!r}; the new answer's "
         f"probability went from {before.probability:.1%} to {after.probability:.1%} in {result.seconds:.1f} s."
     ]
     values = {
         "layer": result.layer,
         "variant": result.variant,
+        "preset": result.preset,
         "before": before.probability,
         "after": after.probability,
     }

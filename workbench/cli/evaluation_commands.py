@@ -1,13 +1,19 @@
 """Commands that measure a model."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from workbench import core
-from workbench.cli.corpus_options import Column, CorpusOptions, Encoding, Layout, Roles, record_options
-from workbench.cli.options import Device, Dtype, Json, Limit, ModelName, Patch, from_setting, reading, running
+from workbench.cli.corpus_options import Column, CorpusOptions, Encoding, RecordFlags
+from workbench.cli.options import (
+    Json,
+    ModelOptions,
+    grouped,
+    reading,
+)
 from workbench.cli.output import note, report, table
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.options import TextOptions
@@ -44,18 +50,15 @@ def _curve(as_json: bool, name: str, points: list[CurvePoint]) -> None:
 
 
 @app.command("eval")
+@grouped
 def evaluate(
-    model: ModelName,
+    model: ModelOptions,
     file: Annotated[str, typer.Argument(metavar="FILE", help="A task file, hf:NAME:SPLIT, facts, or any corpus.")],
-    shots: int = from_setting(TaskOptions, "shots"),
-    limit: Limit = None,
-    seed: int = from_setting(TaskOptions, "seed"),
-    kind: str | None = from_setting(TaskOptions, "kind"),
+    options: TaskOptions,
+    text_options: TextOptions,
+    records: RecordFlags,
     template: Annotated[str | None, typer.Option(help="Such as 'Q: {prompt}\\nA:'.")] = None,
     labels: Annotated[str, typer.Option(metavar="WORD,...", help="One for each class, in sorted order.")] = "",
-    layout: Layout = None,
-    role: Roles = None,
-    key: str | None = from_setting(TaskOptions, "key"),
     plan: Annotated[
         bool, typer.Option("--plan", help="Show the layout and the first prompt; do not evaluate.")
     ] = False,
@@ -68,32 +71,19 @@ def evaluate(
     examples: Annotated[bool, typer.Option("--examples", help="With --json, add each example's outcome.")] = False,
     against: Annotated[list[str] | None, typer.Option(metavar="MODEL", help="Compare; may be repeated.")] = None,
     as_text: Annotated[bool, typer.Option("--text", help="Score the file as text, whatever its columns.")] = False,
-    tokens: int | None = from_setting(TextOptions, "tokens"),
-    window: int | None = from_setting(TextOptions, "window"),
-    stride: int | None = from_setting(TextOptions, "stride"),
-    encoding: Encoding = None,
     column: Column = None,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Measure accuracy on a task, or perplexity on a text."""
-    as_task = any((shots, kind, template, labels, layout, role, key, plan, train, curve, checkpoints, baselines))
-    if as_task and (as_text := as_text or any((tokens, window, stride, column))):
+    for_a_task = options.shots, options.kind, options.key, records.layout, records.role, template, labels, train
+    as_task, encoding = any((*for_a_task, plan, curve, checkpoints, baselines)), records.encoding
+    if as_task and (as_text or column or text_options != TextOptions()):
         raise WorkbenchError("Some of these options are for a text, and some for a task.")
-    options = TaskOptions(
-        shots=shots,
-        seed=seed,
-        limit=limit,
-        kind=kind,
-        template=template and template.replace("\\n", "\n"),
-        labels=tuple(filter(None, map(str.strip, labels.split(",")))),
-        key=key,
-        train=train,
-        **record_options(encoding, layout, role),
+    words, template = tuple(filter(None, map(str.strip, labels.split(",")))), template and template.replace("\\n", "\n")
+    options = replace(options, template=template, labels=words, train=train, **records.options)
+    as_task = as_task or (
+        not (as_text or column or text_options.tokens) and reading(lambda: is_task(file, encoding), file)
     )
-    as_task = as_task or (not (as_text or column or tokens) and reading(lambda: is_task(file, encoding), file))
     task = reading(lambda: read_task(file, options), file, train) if as_task else None
     if task and plan:
         found = task.examples
@@ -106,13 +96,11 @@ def evaluate(
         return report(as_json, task.preview(options), **values, examples=len(found.items))
     if task and task.examples.notes:
         note(task.examples.about)
-    with running(model, device, dtype, patch=patch) as (opened, run):
-        models = [opened, *(run(core.open_model(name, device, dtype)) for name in against or ())]
+    with model.running() as (opened, run):
+        models = [opened, *(run(core.open_model(name, model.device, model.dtype)) for name in against or ())]
         if task is None:
-            corpus, chosen = (
-                CorpusOptions(encoding=encoding, column=column).corpus([file]),
-                TextOptions(tokens=tokens, window=window, stride=stride, limit=limit),
-            )
+            corpus = CorpusOptions(encoding=encoding, column=column).corpus([file])
+            chosen = replace(text_options, limit=options.limit)
             scores = [run(core.text_score(each, corpus, chosen)) for each in models]
             worst = table(
                 ["Nats", "Most surprising"], [(each.loss, repr(each.text)) for each in scores[0].passages[:5]]
@@ -149,22 +137,14 @@ def _write_new(out: Path, data: bytes | None = None) -> None:
 
 
 @app.command()
-def compress(
-    model: ModelName,
-    file: Path,
-    out: NewFile,
-    encoding: Encoding = None,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    as_json: Json = False,
-) -> None:
+@grouped
+def compress(model: ModelOptions, file: Path, out: NewFile, encoding: Encoding = None, as_json: Json = False) -> None:
     """Compress a text with the model and a range coder."""
     _write_new(out)
     text = read_text(file, encoding, newline="")
     if text.encode() != read_bytes(file):
         note("The text is restored as UTF-8 with no byte-order mark.")
-    with running(model, device, dtype, patch=patch) as (opened, run):
+    with model.running() as (opened, run):
         result = run(core.compress(opened, text))
     _write_new(out, result.data)
     values = {name: value for name, value in vars(result).items() if name != "data"}
@@ -172,18 +152,11 @@ def compress(
 
 
 @app.command()
-def decompress(
-    model: ModelName,
-    file: Path,
-    out: NewFile,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    as_json: Json = False,
-) -> None:
+@grouped
+def decompress(model: ModelOptions, file: Path, out: NewFile, as_json: Json = False) -> None:
     """Restore a text that `compress` wrote with the same model."""
     _write_new(out)
     data = read_bytes(file)
-    with running(model, device, dtype, patch=patch) as (opened, run):
+    with model.running() as (opened, run):
         _write_new(out, run(core.decompress(opened, data)).encode())
     report(as_json, f"Saved in {out}", path=out.resolve())

@@ -8,9 +8,15 @@ import typer
 
 from workbench import core
 from workbench.cli.corpus_options import Encoding, corpus_at
-from workbench.cli.options import Device, Dtype, Intervene, Json, ModelName, Patch, Prompt, SpecialTokens, running
+from workbench.cli.options import (
+    Json,
+    ModelOptions,
+    PromptOptions,
+    SpecialTokens,
+    grouped,
+)
 from workbench.cli.output import report, table
-from workbench.core.model.interventions import Unit
+from workbench.core.model.sites import Unit
 from workbench.core.settings import DEFAULT_INDEX_TOKENS
 from workbench.core.text.prompts import as_prompt
 
@@ -28,24 +34,19 @@ def _neuron_table(neurons: Sequence[Any], score: str) -> str:
 
 
 @app.command()
+@grouped
 def attention(
-    model: ModelName,
-    prompt: Prompt,
+    model: ModelOptions,
+    prompt: PromptOptions,
     head: Annotated[str, typer.Argument(help="Such as L4.H11.")],
     token: Token = -1,
     weighted: Annotated[bool, typer.Option(help="Weight by the norm of what each value writes.")] = False,
-    special: SpecialTokens = False,
-    intervene: Intervene = None,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Show where one head looks, and the query-key products behind it."""
-    asked = as_prompt(prompt, special)
-    with running(model, device, dtype, intervene, asked, patch) as (opened, run):
-        view = run(core.attention(opened, asked, Unit.parse(head, "head"), weighted))
-        query = run(core.read(opened, asked)).place(token)
+    with model.running(prompt) as (opened, run):
+        view = run(core.attention(opened, prompt.asked, Unit.parse(head, "head"), weighted))
+        query = run(core.read(opened, prompt.asked)).place(token)
     rows = [
         (key, view.labels[key], float(view.product(query, key).sum()), float(view.pattern[query, key]))
         for key in range(query + 1)
@@ -54,77 +55,62 @@ def attention(
 
 
 @app.command()
+@grouped
 def heads(
-    model: ModelName,
+    model: ModelOptions,
     limit: Annotated[int, typer.Option(min=1, help="Print this many of each kind.")] = 8,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Rank heads as induction, previous-token, duplicate-token and first-token heads."""
     from workbench.core.inspection.views import ranked_heads
 
-    with running(model, device, dtype, patch=patch) as (opened, run):
+    with model.running() as (opened, run):
         scores = run(core.head_scores(opened))
     columns = [[f"{unit} {score:.2f}" for unit, score in ranked_heads(each)[:limit]] for each in scores.values()]
     report(as_json, table(list(scores), list(zip(*columns, strict=True))), **scores)
 
 
 @app.command()
+@grouped
 def memories(
-    model: ModelName,
-    prompt: Prompt,
+    model: ModelOptions,
+    prompt: PromptOptions,
     token: Token = -1,
     layer: Annotated[int | None, typer.Option(help="Only this layer.")] = None,
     answer: Answer = "",
-    special: SpecialTokens = False,
-    intervene: Intervene = None,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """List the neurons that fire on a token, by size or by their effect on an answer."""
-    asked = as_prompt(prompt, special)
-    with running(model, device, dtype, intervene, asked, patch) as (opened, run):
-        view = run(core.memories(opened, asked, token, layer, answer))
+    with model.running(prompt) as (opened, run):
+        view = run(core.memories(opened, prompt.asked, token, layer, answer))
     report(as_json, _neuron_table(view.fired, f"Effect on {view.answer}" if view.answer else "× norm"), **vars(view))
 
 
 @app.command()
-def promoters(
-    model: ModelName,
-    word: str,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    as_json: Json = False,
-) -> None:
+@grouped
+def promoters(model: ModelOptions, word: str, as_json: Json = False) -> None:
     """List the neurons whose values promote a word."""
-    with running(model, device, dtype, patch=patch) as (opened, run):
+    with model.running() as (opened, run):
         token, neurons = run(core.promoters(opened, "", word))
     report(as_json, _neuron_table(neurons, f"Cosine with {token}"), token=token, neurons=neurons)
 
 
 @app.command()
+@grouped
 def neuron(
-    model: ModelName,
-    name: Annotated[str, typer.Argument(metavar="NEURON", help="Such as L4.N200.")],
+    model: ModelOptions,
+    unit_name: Annotated[str, typer.Argument(metavar="NEURON", help="Such as L4.N200.")],
     prompt: Annotated[str, typer.Option(help="Also give its coefficients over this text.")] = "",
     special: SpecialTokens = False,
     note: Annotated[str | None, typer.Option(help="Keep this note on it.")] = None,
     corpus: IndexCorpus = None,
     encoding: Encoding = None,
     tokens: IndexTokens = DEFAULT_INDEX_TOKENS,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Show what triggers a neuron and what it promotes."""
-    unit = Unit.parse(name, "neuron")
-    with running(model, device, dtype, patch=patch) as (opened, run):
+    unit = Unit.parse(unit_name, "neuron")
+    with model.running() as (opened, run):
         unit.check(opened.network.config)
         if note is not None:
             core.save_note(opened, unit, note)
@@ -140,18 +126,16 @@ def neuron(
 
 
 @app.command()
+@grouped
 def findings(
-    model: ModelName,
+    model: ModelOptions,
     corpus: IndexCorpus = None,
     encoding: Encoding = None,
     tokens: IndexTokens = DEFAULT_INDEX_TOKENS,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Measure, by layer, how feed-forward layers behave as key-value memories."""
-    with running(model, device, dtype, patch=patch) as (opened, run):
+    with model.running() as (opened, run):
         run(core.index_triggers(opened, corpus_at(corpus, encoding), tokens))
         found = run(core.findings(opened))
     rows = [(layer, *map(float, shares)) for layer, shares in enumerate(zip(*vars(found).values(), strict=True))]
@@ -159,23 +143,14 @@ def findings(
 
 
 @app.command()
+@grouped
 def lens(
-    model: ModelName,
-    prompt: Prompt,
-    token: Token = -1,
-    answer: Answer = "",
-    special: SpecialTokens = False,
-    intervene: Intervene = None,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    as_json: Json = False,
+    model: ModelOptions, prompt: PromptOptions, token: Token = -1, answer: Answer = "", as_json: Json = False
 ) -> None:
     """Show what each layer would predict, and each token's loss."""
-    asked = as_prompt(prompt, special)
-    with running(model, device, dtype, intervene, asked, patch) as (opened, run):
-        view = run(core.lens(opened, asked, token, answer))
-        losses = run(core.token_surprise(opened, asked)).losses
+    with model.running(prompt) as (opened, run):
+        view = run(core.lens(opened, prompt.asked, token, answer))
+        losses = run(core.token_surprise(opened, prompt.asked)).losses
     cells = zip(view.top, view.answer_probability.tolist(), view.answer_rank, strict=True)
     rows = [(layer, *top, probability, rank) for layer, (top, probability, rank) in enumerate(cells)]
     text = table(("Layer", *view.labels, f"P({view.answer})", "Rank"), [*rows, ("Loss", *losses.tolist(), "", "")])
@@ -183,21 +158,16 @@ def lens(
 
 
 @app.command()
+@grouped
 def contributions(
-    model: ModelName,
-    prompt: Prompt,
+    model: ModelOptions,
+    prompt: PromptOptions,
     token: Token = -1,
     answer: Answer = "",
     rival: Answer = "",
-    special: SpecialTokens = False,
-    intervene: Intervene = None,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Split the lead of a logit, over a rival's or the mean, among heads, layers and neurons."""
-    asked = as_prompt(prompt, special)
-    with running(model, device, dtype, intervene, asked, patch) as (opened, run):
-        view = run(core.contributions(opened, asked, token, answer, rival))
+    with model.running(prompt) as (opened, run):
+        view = run(core.contributions(opened, prompt.asked, token, answer, rival))
     report(as_json, table(("Part", view.title), [("Total", view.logit), *view.largest]), **vars(view))

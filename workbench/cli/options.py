@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from inspect import Parameter, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
@@ -11,18 +14,16 @@ from workbench import core
 from workbench.cli.output import note, watching
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, T, drain
-from workbench.core.settings import described, parsed
+from workbench.core.settings import Checked, described, parsed
 from workbench.core.text.hub_data import once_fetched
-from workbench.core.text.prompts import Special
+from workbench.core.text.prompts import Special, as_prompt
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
 
-ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, a model folder or a run folder.")]
 TokenizerName = Annotated[
     str, typer.Argument(metavar="TOKENIZER", help="An encoding's name, char, bytes, a file or a MODEL.")
 ]
-Prompt = Annotated[str, typer.Argument(metavar="PROMPT")]
 SpecialTokens = Annotated[
     bool, typer.Option("--special", help="Read <|endoftext|> and the like in the text as special tokens.")
 ]
@@ -31,11 +32,7 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dtype = Annotated[str, typer.Option(help="auto, fp32, bf16 or fp16.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Limit = Annotated[int | None, typer.Option(help="Take the first so many records.", min=1)]
-Patch = Annotated[Path | None, typer.Option(help="Edits to apply to the model first.")]
-
-Intervene = Annotated[
-    list[str] | None, typer.Option(help="L3.N5*0 scales a neuron, L3.H2*2 a head; L3.N5=4 pins. May be repeated.")
-]
+_INTERVENE = "L3.N5*0 scales a neuron, L3.H2*2 a head; L3.N5=4 pins. May be repeated."
 
 
 class Runner:
@@ -54,26 +51,68 @@ def reading(read: Callable[[], T], *sources: str | Path | None) -> T:
         return drain(once_fetched(read, *sources), on_event)
 
 
-@contextmanager
-def running(
-    name: str,
-    device: str,
-    dtype: str,
-    changes: list[str] | None = None,
-    prompt: str | Special = "",
-    patch: Path | None = None,
-) -> Iterator[tuple["Model", Runner]]:
-    """The model that the options describe, and a way to run jobs on it."""
-    with watching() as on_event:
-        run = Runner(on_event)
-        model = run(core.open_model(name, device, dtype))
-        if patch:
-            opened, model = model.network, core.apply_patch(model, patch)
-            if model.network is not opened:
-                note(f"The patch was made earlier in the run, so this is {model.name}.")
-        for change in changes or ():
-            model = run(core.intervene(model, change, prompt))
-        yield model, run
+@dataclass(frozen=True)
+class ModelOptions:
+    name: Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, a model folder or a run folder.")]
+    patch: Annotated[Path | None, typer.Option(help="Edits to apply to the model first.")] = None
+    device: Device = "auto"
+    dtype: Dtype = "auto"
+
+    @contextmanager
+    def running(self, prompt: "PromptOptions | None" = None) -> Iterator[tuple["Model", Runner]]:
+        """The model that the options describe, and a way to run jobs on it."""
+        with watching() as on_event:
+            run = Runner(on_event)
+            model = run(core.open_model(self.name, self.device, self.dtype))
+            if self.patch:
+                opened, model = model.network, core.apply_patch(model, self.patch)
+                if model.network is not opened:
+                    note(f"The patch was made earlier in the run, so this is {model.name}.")
+            if prompt:
+                for change in prompt.intervene or ():
+                    model = run(core.intervene(model, change, prompt.asked))
+            yield model, run
+
+
+@dataclass(frozen=True)
+class ModelOnCpu(ModelOptions):
+    device: Device = "cpu"
+
+
+@dataclass(frozen=True)
+class PromptOptions:
+    text: Annotated[str, typer.Argument(metavar="PROMPT")]
+    special: SpecialTokens = False
+    intervene: Annotated[list[str] | None, typer.Option(help=_INTERVENE)] = None
+
+    @property
+    def asked(self) -> str | Special:
+        return as_prompt(self.text, self.special)
+
+
+def _options_of(group: Any) -> list[Parameter]:
+    fields = signature(group).parameters
+    if not issubclass(group, Checked):
+        return list(fields.values())
+    kinds = get_type_hints(group)
+    return [
+        fields[name].replace(annotation=kinds[name], default=from_setting(group, name)) for name in described(group)
+    ]
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """A parameter whose type is a dataclass stands for an option for each of that class's fields, or its settings."""
+    own = signature(command).parameters
+    groups = {name: _options_of(each.annotation) for name, each in own.items() if is_dataclass(each.annotation)}
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        made = {name: own[name].annotation(**{x.name: given.pop(x.name) for x in groups[name]}) for name in groups}
+        command(**made, **given)
+
+    listed = [each.replace(kind=Parameter.KEYWORD_ONLY) for name in own for each in groups.get(name, [own[name]])]
+    vars(run)["__signature__"] = signature(command).replace(parameters=listed)
+    return run
 
 
 def from_setting(owner: type, name: str) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.core.events import Notice, Progress
-from workbench.core.model.interventions import Unit
+from workbench.core.model.sites import Unit
 from workbench.core.training.recipe import Metrics, Plan
 
 _QUIET_SECONDS = 0.5  # shorter jobs show no bar

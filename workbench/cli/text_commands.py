@@ -7,8 +7,14 @@ from typing import Annotated
 import typer
 
 from workbench import core
-from workbench.cli.corpus_options import Column, CorpusOptions, Encoding, Sources, corpus_at, with_corpus_options
-from workbench.cli.options import Json, NewFolder, SpecialTokens, TokenizerName
+from workbench.cli.corpus_options import Column, CorpusOptions, Encoding, Sources, corpus_at
+from workbench.cli.options import (
+    Json,
+    NewFolder,
+    SpecialTokens,
+    TokenizerName,
+    grouped,
+)
 from workbench.cli.output import note, report, table, watching
 from workbench.core.events import drain
 from workbench.core.text.corpus import survey
@@ -103,7 +109,7 @@ def cost(
 
 
 @app.command()
-@with_corpus_options
+@grouped
 def corpus(
     corpus_options: CorpusOptions,
     sources: Sources,
@@ -154,7 +160,7 @@ def list_layouts(as_json: Json = False) -> None:
 
 
 @app.command("train-tokenizer")
-@with_corpus_options
+@grouped
 def train_tokenizer(
     corpus_options: CorpusOptions,
     sources: Sources,
@@ -171,7 +177,7 @@ def train_tokenizer(
     rows = [(point.vocab_size, f"{point.bytes_per_token:.3f}", f"{point.unknown_share:.2%}") for point in learned.curve]
     report(
         as_json,
-        f"{table(('Size', 'Bytes a token', 'Unknown'), rows)}\nSaved in {out.resolve()}",
+        f"{table(('Size', 'Bytes per token', 'Unknown'), rows)}\nSaved in {out.resolve()}",
         path=str(out.resolve()),
         vocab_size=learned.tokenizer.vocab_size,
         curve=[asdict(point) for point in learned.curve],

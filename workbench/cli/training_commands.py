@@ -1,15 +1,23 @@
 """Commands that train models and report on runs."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from workbench import api, core
-from workbench.cli.corpus_options import CorpusOptions, Sources, with_corpus_options
-from workbench.cli.options import Device, Dtype, Json, NewFolder, from_setting, named_values
+from workbench.cli.corpus_options import CorpusOptions, Sources
+from workbench.cli.options import (
+    Device,
+    Dtype,
+    Json,
+    NewFolder,
+    from_setting,
+    grouped,
+    named_values,
+)
 from workbench.cli.output import report, table, watching
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import drain
@@ -27,16 +35,14 @@ DesignPairs = Annotated[
 
 
 @app.command()
-@with_corpus_options
+@grouped
 def train(
-    corpus_options: CorpusOptions,
     sources: Annotated[list[str] | None, typer.Argument(metavar="CORPUS...", help="Files, folders, or facts.")] = None,
     *,
     out: NewFolder,
+    options: TrainOptions,
+    corpus_options: CorpusOptions,
     tokenizer: Tokenizer = None,
-    seconds: float | None = from_setting(TrainOptions, "seconds"),
-    steps: int | None = from_setting(TrainOptions, "steps"),
-    seed: int | None = from_setting(TrainOptions, "seed"),
     resume: Annotated[bool, typer.Option(help="Go on from the last checkpoint in --out.")] = False,
     recipe: Annotated[Path | None, typer.Option(help="Repeat the run that this recipe.toml describes.")] = None,
     base: Annotated[str | None, typer.Option("--from", help="Go on from this MODEL's weights.")] = None,
@@ -44,15 +50,6 @@ def train(
     branch: Annotated[str | None, typer.Option(metavar="RUN@STEP", help="Go on from another run's checkpoint.")] = None,
     plan: Annotated[bool, typer.Option(help="Print the plan, and do not train.")] = False,
     design_pairs: DesignPairs = None,
-    layers: int | None = from_setting(TrainOptions, "layers"),
-    width: int | None = from_setting(TrainOptions, "width"),
-    context: int | None = from_setting(TrainOptions, "context"),
-    batch: int | None = from_setting(TrainOptions, "batch"),
-    optimizer: str | None = from_setting(TrainOptions, "optimizer"),
-    learning_rate: float | None = from_setting(TrainOptions, "learning_rate"),
-    dropout: float | None = from_setting(TrainOptions, "dropout"),
-    weight_decay: float | None = from_setting(TrainOptions, "weight_decay"),
-    checkpoint_mb: int | None = from_setting(TrainOptions, "checkpoint_mb"),
     prompt: Annotated[list[str] | None, typer.Option(help="Sample from this at each checkpoint.")] = None,
     pin: Annotated[list[str] | None, typer.Option(metavar="PROMPT=>ANSWER", help="Record its probability.")] = None,
     shard: Annotated[bool, typer.Option(help="Under torchrun, use FSDP2 in place of DDP.")] = False,
@@ -61,11 +58,8 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a model. The CORPUS named facts is the built-in fact world."""
-    given = {name: value for name, value in locals().items() if name in asdict(TrainOptions())}
-    options, leads = (
-        TrainOptions(**given, design=named_values(Design, design_pairs)),
-        os.environ.get("RANK", "0") == "0",
-    )
+    options = replace(options, tokenizer=tokenizer, design=named_values(Design, design_pairs))
+    is_main = os.environ.get("RANK", "0") == "0"
     if sum(map(bool, (resume, recipe, base, branch))) > 1 or (plan and (resume or recipe or branch or not sources)):
         raise WorkbenchError("Give one of --resume, --recipe, --from and --branch; --plan needs a new run's corpus.")
     if patch and not base:
@@ -74,7 +68,7 @@ def train(
         raise WorkbenchError("Write a pin as PROMPT=>ANSWER.")
     corpus = FACT_WORLD if sources == [FACT_WORLD] else corpus_options.corpus(sources) if sources else None
     pins = tuple((each.rpartition("=>")[0].strip(), each.rpartition("=>")[2].strip()) for each in pin or ())
-    with watching(quiet=not leads) as on_event:
+    with watching(quiet=not is_main) as on_event:
         start = api.load(base, device=device, on_event=on_event) if base else None
         start = core.apply_patch(start, patch) if start and patch else start
         if plan and corpus:
@@ -85,7 +79,7 @@ def train(
                 **vars(planned) | {"recipe": planned.recipe.to_dict(), "parameters": planned.recipe.model.parts},
             )
             return
-        if branch and leads:
+        if branch and is_main:
             parent, _, step = branch.rpartition("@")
             if not (parent and step.isdecimal()):
                 raise WorkbenchError("Write --branch as RUN@STEP.")
@@ -104,7 +98,7 @@ def train(
             dtype=dtype,
         )
         run = drain(job, on_event)
-    if leads:
+    if is_main:
         report(
             as_json,
             f"{run.summary} Saved in {run.folder}",
@@ -145,7 +139,7 @@ def runs(folders: Annotated[list[Path], typer.Argument(metavar="RUN...")], as_js
 
 
 @app.command()
-@with_corpus_options
+@grouped
 def scaling(
     corpus_options: CorpusOptions,
     sources: Sources,

@@ -1,13 +1,18 @@
 """Commands that tune a model, and that ask the head which tuning gave it."""
 
-from dataclasses import fields
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from workbench import core
-from workbench.cli.corpus_options import Encoding, Layout, Roles, record_options
-from workbench.cli.options import Device, Dtype, Json, ModelName, NewFolder, Patch, from_setting, running
+from workbench.cli.corpus_options import RecordFlags
+from workbench.cli.options import (
+    Json,
+    ModelOptions,
+    NewFolder,
+    grouped,
+)
 from workbench.cli.output import note, report, table, watching
 from workbench.core.events import drain
 from workbench.core.tuning.options import TuneOptions, costs
@@ -16,45 +21,25 @@ app = typer.Typer()
 
 
 @app.command()
+@grouped
 def tune(
-    model: ModelName,
+    model: ModelOptions,
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="Records, hf:NAME:SPLIT or facts; for distill, a corpus.")
     ],
     out: NewFolder,
-    method: str = from_setting(TuneOptions, "method"),
-    part: str | None = from_setting(TuneOptions, "part"),
-    steps: int | None = from_setting(TuneOptions, "steps"),
-    batch: int | None = from_setting(TuneOptions, "batch"),
-    learning_rate: float | None = from_setting(TuneOptions, "learning_rate"),
-    rank: int = from_setting(TuneOptions, "rank"),
-    seed: int = from_setting(TuneOptions, "seed"),
-    limit: int | None = from_setting(TuneOptions, "limit"),
-    keep: str = from_setting(TuneOptions, "keep"),
-    beta: float = from_setting(TuneOptions, "beta"),
-    lm_weight: float | None = from_setting(TuneOptions, "lm_weight"),
-    target_kl: float = from_setting(TuneOptions, "target_kl"),
-    max_tokens: int = from_setting(TuneOptions, "max_tokens"),
-    student_layers: int | None = from_setting(TuneOptions, "student_layers"),
-    teacher_weight: float = from_setting(TuneOptions, "teacher_weight"),
-    temperature: float = from_setting(TuneOptions, "temperature"),
+    options: TuneOptions,
+    records: RecordFlags,
     reward: Annotated[str | None, typer.Option(help="For ppo: a reward model's run, or a word to reward.")] = None,
     validation: Annotated[str | None, typer.Option(help="Held-out records; by default a tenth of FILE.")] = None,
-    encoding: Encoding = None,
-    layout: Layout = None,
-    role: Roles = None,
     plan: Annotated[bool, typer.Option(help="Show the counted tokens, bad records and costs; do not tune.")] = False,
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Tune a copy of a model. `train --out RUN --resume` goes on with a stopped run."""
-    given = locals() | record_options(encoding, layout, role)
-    options = TuneOptions(**{each.name: given[each.name] for each in fields(TuneOptions)})
-    with running(model, device, "auto", patch=patch) as (opened, run):
+    options = replace(options, reward=reward, validation=validation, **records.options)
+    with replace(model, dtype="auto").running() as (opened, run):
         if plan:
-            seen, prices = run(core.preview(opened, file, options)), costs(opened.network.config, rank)
+            seen, prices = run(core.preview(opened, file, options)), costs(opened.network.config, options.rank)
             texts = ["".join(f"[{label}]" if counts else label for label, counts in row) for row in seen.tokens]
             rows = [(each.part, f"{each.trainable:,}", f"{each.optimizer_bytes / 1e6:,.1f}") for each in prices]
             lines = [*texts, f"{seen.train:,} records train, {seen.validation:,} are held out."]
@@ -65,7 +50,7 @@ def tune(
                 **vars(seen),
                 costs=prices,
             )
-        job = core.tune(opened, file, out, options, dtype=dtype)
+        job = core.tune(opened, file, out, options, dtype=model.dtype)
     del opened  # so that its memory is free once the run has its own copy
     with watching() as on_event:
         result = drain(job, on_event)
@@ -80,15 +65,13 @@ def tune(
 
 
 @app.command()
+@grouped
 def judge(
-    model: ModelName,
+    model: ModelOptions,
     texts: Annotated[list[str], typer.Argument(metavar="TEXT...", help="A text, a pair, or a prompt and answers.")],
-    patch: Patch = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Ask the head of a classify or reward run."""
-    with running(model, device, dtype, patch=patch) as (opened, _):
+    with model.running() as (opened, _):
         scores = core.judge(opened, texts)
     report(as_json, table(["", "Score"], list(scores.items())), scores=scores)

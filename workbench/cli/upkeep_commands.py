@@ -6,7 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from workbench import core
-from workbench.cli.options import Device, Dtype, Json, ModelName, Patch, running
+from workbench.cli.options import (
+    Device,
+    Json,
+    ModelOnCpu,
+    grouped,
+)
 from workbench.cli.output import report, table, watching
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import drain
@@ -49,14 +54,12 @@ def cache(
 
 
 @app.command()
+@grouped
 def pack(
-    model: ModelName,
+    model: ModelOnCpu,
     out: Annotated[Path, typer.Option(help="The new workspace file.")],
     prompt: str = "",
     offline: Annotated[bool, typer.Option(help="Also pack the model, its measurements and vocabularies.")] = True,
-    patch: Patch = None,
-    device: Device = "cpu",
-    dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
     """Write a workspace, which `workbench open FILE` opens."""
@@ -64,7 +67,7 @@ def pack(
 
     if out.exists():
         raise WorkbenchError(f"{out} already exists. Choose another name.")
-    with running(model, device, dtype, patch=patch) as (opened, run):
+    with model.running() as (opened, run):
         extras = Extras(model=offline, vocabularies=offline, measurements=offline)
         path = run(core.save_workspace(out, View(prompt=prompt), opened, extras))
     report(as_json, f"Saved in {path}", path=path)

@@ -22,6 +22,7 @@ class PanelEntry:
     title: str
     purpose: str
     build: Callable[[Any], Any]  # from the window's state to the panel; called when it is first shown
+    group: str  # its heading in the rail
 
 
 @dataclass
@@ -36,11 +37,11 @@ class Plugin:
     def _add(self, kind: str, name: str, thing: Any) -> None:
         self.added.setdefault(kind, {})[name] = thing
 
-    def add_panel(self, title: str, purpose: str, build: Callable[[Any], Any]) -> None:
-        self._add("panel", title, PanelEntry(title, purpose, build))
+    def add_panel(self, title: str, purpose: str, build: Callable[[Any], Any], group: str = "More") -> None:
+        self._add("panel", title, PanelEntry(title, purpose, build, group))
 
     def add_filter(self, name: str, change: Callable[[Any, Any], Any]) -> None:
-        """`change(logits [B, V], ids so far [B, T])` returns new logits. It may be called more than once a token."""
+        """`change(logits [B, V], ids so far [B, T])` returns new logits. It may be called more than once per token."""
         self._add("filter", name, change)
 
     def add_edit_method(self, name: str, method: Callable[[Any, Any, Any], Any]) -> None:

@@ -17,8 +17,8 @@ from workbench.core.evaluation.options import TextOptions
 from workbench.core.evaluation.tasks import TaskOptions, read_task
 from workbench.core.events import Fallback, Job, Progress, drain
 from workbench.core.model.devices import accelerators, choose_device, device_fault
-from workbench.core.model.interventions import Unit
 from workbench.core.model.model import Model
+from workbench.core.model.sites import Unit
 from workbench.core.sampling.options import SampleOptions
 from workbench.core.storage import write_json, write_text
 from workbench.core.text.fact_files import read_fact_file

@@ -24,6 +24,7 @@ FORMAT_VERSION = 1
 CONFIG = "config.json"  # the file that makes a folder a model
 RECIPE = "recipe.toml"  # the file that makes a folder a run
 EDITS, MODEL, MEASURED = "edits.safetensors", "model", "measured"  # in a workspace
+INTERVENTIONS = "interventions.safetensors"
 _PATIENCE = (0.01, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # seconds between tries
 _CLAIM = "00000000"
 _APP = "lm-workbench"

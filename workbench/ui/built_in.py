@@ -16,6 +16,7 @@ _PURPOSES = {
     "Evaluate": "Measure a model on texts and tasks, and see what a prompt, an edit or training did to it.",
     "Tune": "Take a base model to an assistant: instructions, task heads, preferences and distillation.",
 }
+_GROUPS = {"Tokens": "Text", "Train": "Train", "Tune": "Train", "Edit": "Change", "Sample": "Use", "Evaluate": "Use"}
 
 
 def register(plugin: Plugin) -> None:
@@ -24,4 +25,4 @@ def register(plugin: Plugin) -> None:
         def build(state: Any, title: str = title) -> Any:
             return getattr(import_module(f"workbench.ui.panels.{title.lower()}.panel"), f"{title}Panel")(state)
 
-        plugin.add_panel(title, purpose, build)
+        plugin.add_panel(title, purpose, build, _GROUPS.get(title, "Look inside"))

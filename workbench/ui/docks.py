@@ -2,15 +2,24 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut
-from PySide6.QtWidgets import QDockWidget, QMainWindow, QPushButton, QWidget
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QPushButton, QScrollArea, QSizePolicy, QWidget
 
 from workbench.core.plugins import PanelEntry
 from workbench.core.upkeep import record_failure
 from workbench.ui.panels.base import Panel
 from workbench.ui.state import State
-from workbench.ui.widgets.basics import STRETCH, button, column, scrolling
+from workbench.ui.widgets.basics import STRETCH, button, column, holder, label, scrolling
+
+_GROUPS = ("Text", "Train", "Look inside", "Change", "Use")  # by what the user is doing
+
+
+class _Rail(QScrollArea):
+    """As wide as its buttons. The wheel scrolls it when the window is zoomed far in."""
+
+    def sizeHint(self) -> QSize:
+        return self.widget().sizeHint()  # type: ignore[union-attr]
 
 
 class Docks(QMainWindow):
@@ -26,7 +35,14 @@ class Docks(QMainWindow):
         self._docks: dict[str, QDockWidget] = {}
         for number, panel in enumerate(panels, 1):
             self._add(panel, number)
-        self.rail = column(*self.buttons.values(), STRETCH, spacing=2)
+        entries: list[QWidget] = []
+        for group in dict.fromkeys([*_GROUPS, *(each.group for each in panels)]):
+            entries += [label(group.upper(), "group"), *(self.buttons[x.title] for x in panels if x.group == group)]
+        self.rail = _Rail(widgetResizable=True)
+        self.rail.setObjectName("bare")
+        self.rail.setWidget(holder(column(*entries, STRETCH, spacing=1)))
+        self.rail.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Ignored)
+        self.rail.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
 
     def _add(self, panel: PanelEntry, number: int) -> None:
         title = panel.title

@@ -1,11 +1,17 @@
 """The header's row of interventions."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from PySide6.QtWidgets import QWidget
 
-from workbench.core.model.interventions import Intervention
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import button, label, row
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
+
+if TYPE_CHECKING:
+    from workbench.core.model.interventions import Intervention
 
 
 class InterventionChips(QWidget):
@@ -30,14 +36,18 @@ class InterventionChips(QWidget):
     def _follow(self) -> None:
         self._shown, chips = self._state.model.interventions if self._state.model else (), []
         for each in self._shown:
-            text = f"{each.unit} {'×' if each.held is None else 'pinned at'} {each.level:g}"
-            chips += [Chip(text, "Open it.", -0.5), Chip("✕", f"Remove the intervention on {each.unit}.", -0.2)]
+            dial = f"{each.unit} {'×' if each.operation == 'scale' else 'pinned at'} {each.amount:g}"
+            chips += [Chip(dial if each.is_dial else str(each), "Open it." * bool(each.unit), -0.5)]
+            chips += [Chip("✕", "Remove this intervention.", -0.2)]
         self.strip.set_chips(chips)
         self.setVisible(bool(chips))
 
     def _click(self, chip: int) -> None:
-        (self._state.release if chip % 2 else self._state.open_unit)(self._shown[chip // 2].unit)
+        if chip % 2:
+            self._state.release(self._shown[chip // 2])
+        elif unit := self._shown[chip // 2].unit:
+            self._state.open_unit(unit)
 
     def _clear(self) -> None:
         for each in self._shown:
-            self._state.release(each.unit)
+            self._state.release(each)

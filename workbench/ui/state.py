@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,8 @@ from PySide6.QtCore import QObject, Signal
 
 from workbench import core
 from workbench.core.events import Notice
-from workbench.core.model.interventions import Unit
+from workbench.core.model.sites import Unit
+from workbench.core.sampling.options import EngineInUse
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.text.facts import Fact
@@ -17,6 +19,7 @@ from workbench.core.text.prompts import Special, as_prompt
 from workbench.ui.bridge import Bridge
 
 if TYPE_CHECKING:
+    from workbench.core.model.interventions import Intervention
     from workbench.core.model.model import Model
 
 _RECENT = 8
@@ -136,6 +139,16 @@ class State(QObject):
         self.opening.emit()
         self.bridge.submit("open", lambda: core.open_model(name, device, dtype), self.show, self.failed.emit)
 
+    def noting_engine(self, on_event: Callable[[object], None]) -> Callable[[object], None]:
+        """The handler of a sample's events, with its engine named in the status bar."""
+
+        def handle(event: object) -> None:
+            if isinstance(event, EngineInUse):
+                self.engine = event.label
+            on_event(event)
+
+        return handle
+
     def tell(self, event: object) -> None:
         if isinstance(event, Notice):
             self.notice.emit(event.text)
@@ -193,11 +206,12 @@ class State(QObject):
 
         self.bridge.submit("intervene", lambda: core.intervene(model, change, prompt, token), made, self.failed.emit)
 
-    def release(self, unit: Unit) -> None:
+    def release(self, what: Unit | Intervention) -> None:
         self.bridge.cancel("intervene")
         if model := self.model:
             self._replace(
-                [model], model.with_interventions([each for each in model.interventions if each.unit != unit])
+                [model],
+                model.with_interventions([each for each in model.interventions if what not in (each, each.unit)]),
             )
 
     def close_model(self) -> None:

@@ -60,7 +60,9 @@ class Theme:
             for role in roles:
                 palette.setColor(QPalette.ColorRole[role], self.color(color))
         values = {key: self.px(size) for key, size in _SIZES.items()} | self._palettes[name]
-        values |= {"title": self.font(1.5).pointSize(), "large": self.font(1.15).pointSize()}
+        values |= {
+            name: self.font(size).pointSize() for name, size in (("title", 1.5), ("large", 1.15), ("small", 0.8))
+        }
         sheet = Template(resource("style.qss").read_text(encoding="utf-8"))
         rules = sheet.substitute(values, images=resource(".").as_posix())
         application.setPalette(palette)

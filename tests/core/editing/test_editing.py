@@ -8,9 +8,9 @@ import torch
 
 import workbench
 from tests.support import edit_scores, load_reference
-from workbench import WorkbenchError
+from workbench import WorkbenchError, editing
 from workbench.core.editing import key_statistics, sensitivity
-from workbench.core.editing.practice import prompt_rows
+from workbench.core.editing.texts import prompt_rows
 from workbench.core.events import drain
 from workbench.core.inspection.reference_text import reference_text
 from workbench.core.model.edits import Statement
@@ -78,7 +78,7 @@ def test_a_bos_starts_the_prompt_and_stays_out_of_the_target(tiny_folder, tmp_pa
         "<|endoftext|> $A", special_tokens=[("<|endoftext|>", 256)]
     )
     backend.save(str(folder / "tokenizer.json"))
-    row = drain(prompt_rows(workbench.load(folder), Statement("Zoé {x} is", "Zoé", "hi"), 0))[0]
+    row = drain(prompt_rows(workbench.load(folder), Statement("Zoé {x} is", "Zoé", "hi"), editing.EditOptions()))[0]
     assert (row.ids, row.subject_at, row.answer) == ([256, *"Zoé {x} is".encode()], 4, list(b" hi"))
 
 
@@ -90,7 +90,7 @@ def test_key_statistics_equal_brute_force_and_are_cached_by_weights(tiny, tiny_f
     flat = keys[0].flatten(0, 1)
     torch.testing.assert_close(moment, flat.T @ flat / len(flat), atol=1e-4, rtol=1e-4)
 
-    monkeypatch.setattr(key_statistics, "_measure", None)
+    monkeypatch.setattr(key_statistics, "key_moment", None)
     assert torch.equal(drain(key_statistics.second_moment(workbench.load(tiny_folder, device="cpu"), 1)), moment)
     other = workbench.load(tiny_folder, device="cpu", dtype="bf16")
     assert other.fingerprint() != tiny.fingerprint()

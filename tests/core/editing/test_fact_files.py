@@ -11,7 +11,7 @@ from tests.support import load_reference, plain_trace, shared
 from workbench import WorkbenchError, core, editing
 from workbench.core.editing import scoring
 from workbench.core.editing.key_statistics import second_moment
-from workbench.core.editing.paper import paper_leads
+from workbench.core.editing.paper import paper_prefixes
 from workbench.core.editing.scores import estimates
 from workbench.core.evaluation.recall import run_facts
 from workbench.core.events import drain
@@ -57,8 +57,8 @@ def test_traces_find_the_subject_and_admit_ignorance(fact_run):
 
 def test_the_paper_preset_equals_the_algorithm_run_plainly(tiny, tiny_folder):
     ours = workbench.edit(tiny, "Oz is", subject="Oz", target="x", preset="paper", layer=0, force=True)
-    reference, leads = load_reference(tiny_folder), drain(paper_leads(tiny, 0))
-    texts = [(lead + "Oz is ", len(lead.encode()) + 1) for lead in leads if len(lead.encode()) <= 42]
+    reference, prefixes = load_reference(tiny_folder), drain(paper_prefixes(tiny, 0))
+    texts = [(prefix + "Oz is ", len(prefix.encode()) + 1) for prefix in prefixes if len(prefix.encode()) <= 42]
     mlp, delta, seen = reference.transformer.h[0].mlp, torch.zeros(32, requires_grad=True), {}
 
     def run(text, at):

@@ -142,7 +142,7 @@ def test_a_compressed_file_is_refused_and_never_garbled(tiny, tiny_folder, tmp_p
     with pytest.raises(WorkbenchError, match="cannot be restored"):
         evaluation.decompress(tiny, data[:33] + bytes([data[33] ^ 255]) + data[34:])
     real = Transformer.unembed
-    monkeypatch.setattr(Transformer, "unembed", lambda self, x: real(self, x) * (1 + 1e-6))
+    monkeypatch.setattr(Transformer, "unembed", lambda *given: real(*given) * (1 + 1e-6))
     with pytest.raises(WorkbenchError, match="arithmetic differs from"):
         evaluation.decompress(tiny, data)
 

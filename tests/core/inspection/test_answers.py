@@ -1,7 +1,5 @@
 """What is explained is the answer that was asked about, in the text that the model really reads."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -10,7 +8,7 @@ import workbench
 from tests.support import load_reference
 from workbench import WorkbenchError, editing, inspection
 from workbench.core.events import drain
-from workbench.core.inspection.reference_text import reference_text
+from workbench.core.inspection.reference_text import MEASURED, reference_text
 
 EIFFEL, WAR = "The Eiffel Tower is located in the city of", "The Second World War ended in"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -42,7 +40,9 @@ def test_numbers_are_compared_where_they_differ_and_reported_whole():
     with pytest.raises(WorkbenchError, match="differ at no token"):
         inspection.contributions(model, WAR, answer="19", rival="1918")
 
-    model.derived["reference-text"] = torch.tensor([model.encode(WAR * 5)[:25]] * 4)  # so that none is sampled
+    model.memo.put(
+        MEASURED, torch.tensor([model.encode(WAR * 5)[:25]] * 4), "reference-text"
+    )  # so that none is sampled
     edited = workbench.edit(model, WAR, subject="Second World War", target="1948", method="neuron", steps=1, force=True)
     assert edited.before.said == editing.report(edited.model).probes[0].said_before == "1945"
 
@@ -63,8 +63,8 @@ def test_a_prompt_can_hold_special_tokens_or_be_ids(tiny):
 def test_a_trigger_ends_with_its_text(tiny):
     rows = drain(reference_text(tiny)).clone()
     rows[:] = torch.tensor([*b"abc" * 7, 256, *b"xyz" * 8, *b"xy"])
-    model = replace(tiny, derived={"reference-text": rows})
-    index = inspection.index_triggers(model)
+    tiny.memo.put(MEASURED, rows, "reference-text")
+    index = inspection.index_triggers(tiny)
     triggers = [each for n in range(128) for each in index.triggers(inspection.unit(f"L1.N{n}"))]
     assert {each.after for each in triggers} >= {"", "abc", "xyz"}
     for each in triggers:

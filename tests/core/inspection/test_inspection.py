@@ -182,7 +182,7 @@ def test_interventions_equal_the_same_change_in_transformers_and_spare_the_weigh
     close(workbench.inspect(model, PROMPT)["logits"], reference(torch.tensor(ids)).logits[0])
     greedy = reference.generate(torch.tensor(ids), max_new_tokens=8, suppress_tokens=list(range(257, 272)))
     assert workbench.sample(model, PROMPT, max_tokens=8, temperature=0).ids == greedy[0, len(ids[0]) :].tolist()
-    tiny.derived.clear()
+    tiny.memo.clear()
     assert model.fingerprint() == before
 
     pinned, outputs = inspection.intervene(tiny, "L1.H0=1", PROMPT), []

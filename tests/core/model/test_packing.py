@@ -7,7 +7,8 @@ import torch
 from workbench.core.evaluation import likelihood
 from workbench.core.events import drain
 from workbench.core.model import packing
-from workbench.core.model.transformer import Transformer
+from workbench.core.model.memo import Memo
+from workbench.core.model.networks import blank_network, network_with
 from workbench.core.training.design import Design
 
 
@@ -30,8 +31,8 @@ def test_packed_texts_score_as_they_do_alone(positions, shared, tiny, monkeypatc
     monkeypatch.setattr(likelihood, "_HEAD_ROWS", 3)
     config = replace(Design().config(272, 48, 2, 32), positions=positions, window=4)
     generator, rng = torch.Generator().manual_seed(0), random.Random(0)
-    weights = {n: torch.randn(x.shape, generator=generator) / 3 for n, x in Transformer(config).state_dict().items()}
-    model = replace(tiny, network=Transformer.with_weights(config, weights), derived={})
+    weights = {n: torch.randn(x.shape, generator=generator) / 3 for n, x in blank_network(config).state_dict().items()}
+    model = replace(tiny, network=network_with(config, weights), memo=Memo())
     some = lambda most: rng.choices(range(3), k=rng.randint(1, most))  # noqa: E731
     pairs = [([7] * shared + some(6), some(4)) for _ in range(20)]
     for (prompt, answer), scored in zip(pairs, drain(likelihood.likelihoods(model, pairs)), strict=True):

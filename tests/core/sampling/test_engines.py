@@ -13,11 +13,12 @@ from tests.support import load_reference, save_tiny, worst_kl
 from workbench import WorkbenchError, inspection
 from workbench.core.events import drain
 from workbench.core.model.edits import Edit, Update
-from workbench.core.model.transformer import Transformer
-from workbench.core.sampling import engines, onnx_export
-from workbench.core.sampling.engines import prepared
+from workbench.core.model.memo import Memo
+from workbench.core.model.networks import blank_network, network_with
+from workbench.core.sampling import engine_choice, onnx_export
+from workbench.core.sampling.engine_choice import prepared
+from workbench.core.sampling.engines import CapturedEngine
 from workbench.core.sampling.onnx_binding import write_graphs
-from workbench.core.sampling.readers import CapturedReader
 from workbench.core.training.design import Design
 
 
@@ -45,21 +46,21 @@ def test_every_engine_reads_as_torch_does(name, tiny, tmp_path):
     if name in DESIGNS:
         config, generator = replace(Design().config(272, 48, 2, 32), **DESIGNS[name]), torch.Generator().manual_seed(0)
         weights = {
-            n: torch.randn(x.shape, generator=generator) / 3 for n, x in Transformer(config).state_dict().items()
+            n: torch.randn(x.shape, generator=generator) / 3 for n, x in blank_network(config).state_dict().items()
         }
-        model = replace(tiny, network=Transformer.with_weights(config, weights), derived={})
+        model = replace(tiny, network=network_with(config, weights), memo=Memo())
     else:
         save_tiny(name, tmp_path / name)
         model = workbench.load(tmp_path / name, device="cpu")
     model = inspection.intervene(inspection.intervene(edited(with_graph(model)), "L0.H0*0.5"), "L1.N3*4")
     ids = np.random.default_rng(0).integers(256, size=(1, 9))
-    readers = [
-        (drain(engines._onnx_reader(model, kind, "")), limit) for kind, limit in (("onnx", 1e-8), ("int8", 0.02))
+    engines = [
+        (drain(engine_choice._onnx_engine(model, kind, "")), limit) for kind, limit in (("onnx", 1e-8), ("int8", 0.02))
     ]
-    for reader, limit in readers + [(CapturedReader(model, 12), 1e-8)] * CapturedReader.can_express(model):
-        parts = [reader.logits(ids[:, :end], count) for end, count in ((5, 5), (6, 1), (7, 1))]
-        reader.logits(np.append(ids[:, :7], [[0]], axis=1))  # a wrong guess, to be cut back
-        assert worst_kl(model.logits(ids), torch.cat([*parts, reader.logits(ids, 2)], 1)) < limit
+    for engine, limit in engines + [(CapturedEngine(model, 12), 1e-8)] * CapturedEngine.supports(model):
+        parts = [engine.logits(ids[:, :end], count) for end, count in ((5, 5), (6, 1), (7, 1))]
+        engine.logits(np.append(ids[:, :7], [[0]], axis=1))  # a wrong guess, to be cut back
+        assert worst_kl(model.logits(ids), torch.cat([*parts, engine.logits(ids, 2)], 1)) < limit
 
 
 def test_a_seed_gives_one_text_on_every_exact_engine_with_edits_and_a_sliding_window(tiny):

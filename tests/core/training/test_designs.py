@@ -9,7 +9,9 @@ from tests.support import load_reference
 from workbench import WorkbenchError, inspection
 from workbench.core.model.cache import KVCache
 from workbench.core.model.experts import route
-from workbench.core.model.positions import distance_bias, sinusoids
+from workbench.core.model.masks import attention_mask
+from workbench.core.model.passes import Pass
+from workbench.core.model.positions import sinusoids
 from workbench.training import Design
 
 PROMPT = "the cat sat on a mat and"
@@ -61,7 +63,9 @@ def test_position_formulas():
     assert sinusoids(torch.tensor([[7]]), 8)[0, 0, 2:4].tolist() == pytest.approx([math.sin(0.7), math.cos(0.7)])
     config = Design(positions="alibi").config(9, 9, 1, 128)
     theirs = build_alibi_tensor(torch.ones(1, 5), 4, torch.float32)
-    torch.testing.assert_close(distance_bias(config, None, 0, 1, 5, torch.device("cpu")), theirs - theirs[..., -1:])
+    torch.testing.assert_close(
+        attention_mask(config, "causal", None, Pass(), torch.zeros(1, 1), 4)[0], theirs - theirs[..., -1:]
+    )
 
 
 def test_routing_picks_two_and_its_loss_matches_mixtrals():

@@ -14,9 +14,11 @@ import workbench
 from workbench import WorkbenchError, evaluation, training, tuning
 from workbench.core.events import Notice
 from workbench.core.model.config import ModelConfig
+from workbench.core.model.memo import Memo
+from workbench.core.model.networks import network_with
 from workbench.core.model.transformer import Transformer
+from workbench.core.training.batches import batch_at
 from workbench.core.training.scaling import Law, Point, fit
-from workbench.core.training.trainer import batch_at
 from workbench.core.tuning.fact_records import fact_records
 
 SMALL = {"layers": 1, "width": 32, "context": 16, "batch": 4}
@@ -80,7 +82,7 @@ def test_going_on_from_a_run_with_a_head(method, tiny, corpus, tmp_path):
     ]
     headed = workbench.tune(tiny, records(tmp_path / "a.json", listed), tmp_path / "head", method=method, steps=1).model
     run = workbench.train(corpus, tmp_path / "run", base=headed, steps=4)
-    assert (run.kept_step, run.model.network.task_head) == (4, None)
+    assert (run.kept_step, run.model.network.config.outputs) == (4, None)
 
 
 def test_sharding_keeps_every_layers_balance_loss(corpus, tmp_path):
@@ -154,9 +156,7 @@ def test_a_new_config_field_leaves_fingerprints_alone(tiny):
 
     def fingerprint(**more):
         config = Later(**asdict(tiny.network.config), **more)
-        return replace(
-            tiny, network=Transformer.with_weights(config, tiny.network.state_dict()), derived={}
-        ).fingerprint()
+        return replace(tiny, network=network_with(config, tiny.network.state_dict()), memo=Memo()).fingerprint()
 
     assert fingerprint() == tiny.fingerprint() != fingerprint(softcap=30.0)
 

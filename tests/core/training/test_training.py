@@ -17,14 +17,16 @@ from workbench import WorkbenchError, core, training
 from workbench.core.evaluation.ngram import trigram_loss
 from workbench.core.events import Waiting, drain
 from workbench.core.model import tensor_files
-from workbench.core.model.transformer import Transformer
+from workbench.core.model.networks import network_with
 from workbench.core.training import scaling
+from workbench.core.training.batches import batch_at
 from workbench.core.training.history import differences
-from workbench.core.training.optimizer import Optimizer, orthogonalize
+from workbench.core.training.optimizer import Optimizer
 from workbench.core.training.ranks import Ranks
 from workbench.core.training.recipe import Controls, Metrics, Snapshot, TrainOptions
 from workbench.core.training.run_folder import RunFolder
-from workbench.core.training.trainer import Trainer, batch_at, initial_weights
+from workbench.core.training.step import orthogonalize
+from workbench.core.training.trainer import Trainer, initial_weights
 
 SMALL = {"steps": 20, "layers": 1, "width": 32, "context": 16, "batch": 4, "dropout": 0.1}
 
@@ -207,7 +209,7 @@ def test_orthogonalize_keeps_singular_vectors_and_levels_their_values():
 def test_adamw_matches_torch(straight):
     recipe = replace(RunFolder(straight).recipe(), optimizer="adamw", weight_decay=0.5)
     config, generator = recipe.model, torch.Generator().manual_seed(0)
-    network = Transformer.with_weights(config, initial_weights(config, 0)).requires_grad_()
+    network = network_with(config, initial_weights(config, 0)).requires_grad_()
     weight = network.blocks[0].mlp.up.weight
     twin = weight.detach().clone().requires_grad_()
     ours, theirs = (
@@ -306,7 +308,7 @@ def test_a_run_goes_on_from_a_hub_family_model(tiny, tiny_folder, corpus, tmp_pa
         torch.nn.functional.cross_entropy(expected.transpose(1, 2), first_batch[:, 1:]).item(), rel=1e-4
     )
     assert run.val_loss < loss - 1
-    tiny.derived.clear()
+    tiny.memo.clear()
     assert tiny.fingerprint() == before
     assert load_reference(workbench.export(run.model, tmp_path / "out")).config.model_type == "gpt2"
 

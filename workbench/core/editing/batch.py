@@ -6,30 +6,31 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from workbench.core.editing.edit_batch import EditBatch
 from workbench.core.editing.editor import methods, update_for
 from workbench.core.editing.key_statistics import whitening
-from workbench.core.editing.practice import Row, practice_rows
-from workbench.core.editing.rank_one import earlier_keys, layer_for
+from workbench.core.editing.rank_one import GOOD_ENOUGH, find_delta
+from workbench.core.editing.refinements import earlier_keys, layer_for
 from workbench.core.editing.request import TOGETHER, EditOptions
 from workbench.core.editing.sensitivity import damping
-from workbench.core.editing.value_search import GOOD_ENOUGH, Rehearsal, search_value
+from workbench.core.editing.texts import Row, edit_rows
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.recall import check_answers
 from workbench.core.events import Job, Progress, relabel
+from workbench.core.model.abilities import Ability
 from workbench.core.model.edits import Edit, Statement, Update
 from workbench.core.model.forest import Forest
 from workbench.core.model.model import Model
 
-_SPREAD = 3  # layers, ending at the one that a single edit would change
+_LAYERS = 3  # layers, ending at the one that a single edit would change
 _CAUTION = 0.1  # the weight of C against the new keys, as a share of their usual whitened square
-_FIRST_ROUND = 0.25  # nats. Damage grows faster than δ, so only the facts that need it get a longer one.
 _SUBJECTS_A_PASS = 8
 
 
 def edit_many(model: Model, statements: Sequence[Statement], label: str, options: EditOptions) -> Job[Model]:
     """The model with all the statements as one more edit."""
     options, bare = options.for_many(), model.with_interventions(())
-    model.network.config.require_additive_residual("An edit")
+    model.network.require("An edit", Ability.CAUSAL, Ability.ADDITIVE_RESIDUAL)
     if options.algorithm not in (TOGETHER, *methods()):
         raise WorkbenchError(f"The method {options.method} changes no weights, so there is nothing to keep.")
     updates = yield from (_together if options.method == TOGETHER else _in_turn)(bare, statements, options)
@@ -70,10 +71,10 @@ def _together(model: Model, statements: Sequence[Statement], options: EditOption
     updates: list[Update] = []
     for top, subjects in sorted(by_layer.items()):
         groups = [list(group.values()) for group in subjects.values()]
-        first_round = GOOD_ENOUGH if model.network.config.is_small else _FIRST_ROUND
-        updates += yield from _spread(_with(model, updates), groups, top, options, first_round)
+        first_round = options.preset_for(model).first_round
+        updates += yield from _memit(_with(model, updates), groups, top, options, first_round)
         if missed := (yield from _missed(_with(model, updates), groups)):
-            updates += yield from _spread(_with(model, updates), missed, top, options, GOOD_ENOUGH)
+            updates += yield from _memit(_with(model, updates), missed, top, options, GOOD_ENOUGH)
     return updates
 
 
@@ -84,22 +85,22 @@ def _missed(model: Model, groups: list[list[Statement]]) -> Job[list[list[Statem
     return [group for group in groups if any(each.prompt in failed for each in group)]
 
 
-def _spread(
+def _memit(
     model: Model, groups: list[list[Statement]], top: int, options: EditOptions, good_enough: float
 ) -> Job[list[Update]]:
     """Find each subject's change to the residual after layer `top`, and let each layer write its share."""
-    layers, spaces = range(max(0, top + 1 - _SPREAD), top + 1), []
+    layers, spaces = range(max(0, top + 1 - _LAYERS), top + 1), []
     for layer in layers:
         spaces.append((yield from whitening(model, layer, options)))
     keyed, wanted, damped = [], [], (yield from damping(model, top))
     for done, group in enumerate(groups):
         yield Progress("Searching for the new values", done, len(groups))
-        rows = yield from relabel(practice_rows(model, group, options.seed), None)
-        rehearsal = Rehearsal(model, top, rows)
-        search = search_value(rehearsal, rehearsal.at_subjects, options.steps, damped, good_enough)
+        rows = yield from relabel(edit_rows(model, group, options), None)
+        batch = EditBatch(model, top, rows)
+        search = find_delta(batch, batch.at_subjects, options.steps, damped, good_enough)
         delta = yield from relabel(search, None)
         keyed.append([row for row in rows if row.keyed])
-        now = rehearsal.residual[rehearsal.subjects[[n for n, row in enumerate(rows) if row.keyed]]]
+        now = batch.residual[batch.stated_subjects]
         wanted.append(now.float().mean(0) + delta)
 
     updates: list[Update] = []
@@ -109,9 +110,9 @@ def _spread(
         known = torch.cat([whitened, earlier_keys(model, layer, space, whitened)])  # those are to read nothing
         overlaps = known @ known.T
         overlaps.diagonal().add_(_CAUTION * overlaps.diagonal().median() + 1e-12)
-        readers = space.readers(torch.linalg.solve(overlaps, known)[: len(keys)])
+        u = space.finish_solving(torch.linalg.solve(overlaps, known)[: len(keys)])
         shares = (torch.stack(wanted) - residuals) / (top + 1 - layer)
-        updates.append(Update(layer, model.tensor(readers.float()), shares, keys))
+        updates.append(Update(layer, model.tensor(u.float()), shares, keys))
     return updates
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from workbench.core.editing.key_statistics import whitening
 from workbench.core.editing.paper import paper
-from workbench.core.editing.rank_one import layer_for, rank_one
+from workbench.core.editing.refinements import layer_for, refined_rank_one
 from workbench.core.editing.request import Edited, EditOptions
 from workbench.core.editing.rivals import fine_tune, overwrite_neuron
 from workbench.core.editing.sensitivity import sensitivity
@@ -18,7 +18,9 @@ from workbench.core.evaluation.loss import token_losses
 from workbench.core.evaluation.recall import Answer, answer_ids, as_answer, in_whole_words
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import reference_text
+from workbench.core.model.abilities import Ability
 from workbench.core.model.edits import Edit, Statement, Update
+from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 from workbench.core.plugins import added
 from workbench.core.sampling.decoding import likeliest
@@ -26,8 +28,14 @@ from workbench.core.sampling.options import Candidate
 from workbench.core.text.facts import find_subject
 
 Method = Callable[[Model, Statement, EditOptions], Job[Update] | Update]
-_METHODS: dict[str, Method] = {"rank-one": rank_one, "paper": paper, "neuron": overwrite_neuron, "finetune": fine_tune}
+_METHODS: dict[str, Method] = {
+    "rank-one": refined_rank_one,
+    "paper": paper,
+    "neuron": overwrite_neuron,
+    "finetune": fine_tune,
+}
 _CHECK_ROWS, _CHECK_TOKENS = 4, 24
+_PERPLEXITIES = Shelf[float](2)
 
 
 def methods() -> dict[str, Method]:
@@ -40,10 +48,10 @@ def update_for(model: Model, statement: Statement, options: EditOptions) -> Job[
 
 
 def measure_keys(model: Model, statement: Statement, options: EditOptions) -> Job[None]:
-    """They are measured once a model, so a timing of edits does this first."""
+    """They are measured once per model, so a timing of edits does this first."""
     if options.algorithm == "rank-one":
         yield from whitening(model, layer := layer_for(model, statement, options), options)
-        if options.is_gentle:
+        if options.preset_for(model).damped:
             yield from sensitivity(model, layer)
 
 
@@ -62,7 +70,7 @@ def edit(model: Model, prompt: str, subject: str, target: str, options: EditOpti
     started = time.perf_counter()
     interventions, model = model.interventions, model.with_interventions(())  # an edit is about the weights
     statement = statement_of(model, prompt, subject, target)
-    model.network.config.require_additive_residual("An edit")
+    model.network.require("An edit", Ability.CAUSAL, Ability.ADDITIVE_RESIDUAL)
     if options.algorithm not in methods():
         raise WorkbenchError(f"The method {options.method} makes no edit of one fact. It is for fact files.")
     update = yield from update_for(model, statement, options)
@@ -76,6 +84,7 @@ def edit(model: Model, prompt: str, subject: str, target: str, options: EditOpti
         model=edited.with_interventions(interventions),
         layer=update.layer,
         variant=options.variant,
+        preset=options.preset_for(model).name,
         before=before,
         after=after,
         likeliest_before=likeliest_before,
@@ -95,16 +104,11 @@ def _ask(model: Model, statement: Statement) -> Job[tuple[Answer, tuple[Candidat
 
 
 def perplexity(model: Model, rows: int = _CHECK_ROWS, tokens: int = _CHECK_TOKENS) -> Job[float]:
-    """On the reference text. The last two results are kept, as each edit's is the next one's baseline."""
-    known: dict[object, float] = model.derived.setdefault("perplexities", {})
-    key = model.edits, rows, tokens
-    if key not in known:
+    """On the reference text. It is kept, as each edit's is the next one's baseline."""
+    if (value := model.memo.get(_PERPLEXITIES, key := (model.edits, rows, tokens))) is None:
         losses: list[Tensor] = []
         for part in model.tensor((yield from reference_text(model))[:rows, : tokens + 1]).split(_CHECK_ROWS):
             yield Progress("Measuring perplexity", len(losses) * _CHECK_ROWS, rows)
             losses.append(token_losses(model.packed.logits(part[:, :-1]), part[:, 1:]))
-        known[key] = float(torch.cat(losses).mean().exp())
-    known[key] = value = known.pop(key)
-    for old in list(known)[:-2]:
-        del known[old]
+        value = model.memo.put(_PERPLEXITIES, float(torch.cat(losses).mean().exp()), key)
     return value

@@ -5,14 +5,16 @@ import math
 import torch
 from torch import Tensor
 
-from workbench.core.editing.adam import Adam
+from workbench.core.editing.adam import Adam, gradient_of
+from workbench.core.editing.edit_batch import EditBatch
 from workbench.core.editing.key_statistics import whitening
-from workbench.core.editing.practice import Row, stated_row, subject_row
-from workbench.core.editing.rank_one import layer_for, subject_key
+from workbench.core.editing.rank_one import subject_key
+from workbench.core.editing.refinements import layer_for
 from workbench.core.editing.request import EditOptions, SearchStep
-from workbench.core.editing.value_search import Rehearsal, gradient_of
+from workbench.core.editing.texts import Row, stated_row, subject_row
 from workbench.core.events import Job, Progress
 from workbench.core.model.edits import Statement, Update
+from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import continuations
 from workbench.core.sampling.options import SampleOptions
@@ -21,17 +23,17 @@ from workbench.core.sampling.options import SampleOptions
 _PUBLISHED = {(24, 1024): (8, 3), (36, 1280): (12, 4), (48, 1600): (17, 4), (28, 4096): (5, 4)}
 _CLAMP, _STEPS, _RATE, _KL_FACTOR, _DECAY, _GOOD_ENOUGH = 4, 20, 0.5, 0.0625, 0.5, 0.05
 _PREFIX_TOKENS, _PREFIXES_EACH = (4, 9), 10
+_PREFIXES = Shelf[list[str]](8)
 
 
-def paper_leads(model: Model, seed: int) -> Job[list[str]]:
-    name, leads = f"paper-leads-{seed}", [""]
-    if name not in model.derived:
+def paper_prefixes(model: Model, seed: int) -> Job[list[str]]:
+    if (prefixes := model.memo.get(_PREFIXES, seed)) is None:
+        prefixes = [""]
         for length in _PREFIX_TOKENS:
             options = SampleOptions(max_tokens=length, top_k=5, seed=seed + length)
             texts = yield from continuations(model.base, [""] * _PREFIXES_EACH, options)
-            leads += [text.replace("\n\n", " ") + ". " for text in texts]
-        model.derived[name] = leads
-    return list(model.derived[name])
+            prefixes += [text.replace("\n\n", " ") + ". " for text in texts]
+    return model.memo.put(_PREFIXES, prefixes, seed)
 
 
 def paper(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
@@ -40,18 +42,20 @@ def paper(model: Model, statement: Statement, options: EditOptions) -> Job[Updat
     layer = published if published is not None and options.layer is None else layer_for(model, statement, options)
     space = yield from whitening(model, layer, options)
     stated = [
-        row for lead in (yield from paper_leads(model, options.seed)) if (row := stated_row(model, statement, lead))
+        row
+        for prefix in (yield from paper_prefixes(model, options.seed))
+        if (row := stated_row(model, statement, prefix))
     ]
     subject = subject_row(model, statement.subject)  # their KL term reads "{subject} is a" at the subject
-    rehearsal = Rehearsal(model, layer, [*stated, Row(subject.ids, subject.subject_at, [], reads=1)])
-    value_length = rehearsal.outputs[rehearsal.subjects[0]].norm()
+    batch = EditBatch(model, layer, [*stated, Row(subject.ids, subject.subject_at, [], reads=1)])
+    value_length = batch.outputs[batch.subjects[0]].norm()
     delta = torch.zeros(config.width, device=value_length.device)
     adam, unedited, misses = Adam(delta), [], []
 
     def loss(trial: Tensor) -> tuple[Tensor, bool]:
-        predicted = rehearsal.log_probabilities(rehearsal.at_subjects[:, None] * trial)
+        predicted = batch.log_probabilities(batch.at_subjects[:, None] * trial)
         unedited.append(predicted[-1].detach())
-        miss = -rehearsal.chances(predicted)[:-1].mean()
+        miss = -batch.of_answer(predicted)[:-1].mean()
         drift = (predicted[-1].exp() * (predicted[-1] - unedited[0])).sum()
         total = miss + _KL_FACTOR * drift + _DECAY * trial.norm() / value_length**2
         misses.append(miss.item())
@@ -65,7 +69,7 @@ def paper(model: Model, statement: Statement, options: EditOptions) -> Job[Updat
             break
         delta -= _RATE * adam.direction(gradient)
         delta *= (clamp * value_length / delta.norm()).clamp(max=1)
-    key = subject_key(rehearsal, layer)
-    reader = model.tensor(space.readers(space.whitened(key[None]))[0].float())
-    reader = reader / (rehearsal.keys[rehearsal.subjects[0]] @ reader)  # the bare prompt's key, not the mean
-    return Update(layer, reader[None], delta[None], key[None])
+    key = subject_key(batch)
+    u = model.tensor(space.finish_solving(space.whitened(key[None]))[0].float())
+    u = u / (batch.keys[batch.subjects[0]] @ u)  # the bare prompt's key, not the mean
+    return Update(layer, u[None], delta[None], key[None])

@@ -1,73 +1,122 @@
-"""Rewriting one fact with a rank-one update, after Meng et al. 2022: W' = W + δ (C⁻¹k)ᵀ / (kᵀC⁻¹k)."""
+"""Rewriting one fact with a rank-one update: ROME (Meng et al. 2022).
+
+A feed-forward layer's output matrix W maps a key k, its neurons' activations, to a value Wk. Facts about a subject
+are looked up at the subject's last token. To change one, we make that key give Wk + δ:
+
+    W' = W + δ uᵀ    where    u = C⁻¹k / (kᵀC⁻¹k)
+
+Then u·k = 1, so the subject gets all of δ. C is the second moment of the keys of ordinary text, and of all such
+updates this one disturbs those keys least. δ is found by gradient descent.
+
+An `EditBatch` holds the texts that the edit is fitted on. It runs them with a change added to the layer's output.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from workbench.core.editing.key_statistics import Whitening, whitening
-from workbench.core.editing.practice import Row, practice_rows, subject_token
-from workbench.core.editing.request import EditOptions
-from workbench.core.editing.sensitivity import damping
-from workbench.core.editing.value_search import Rehearsal, search_value
+from workbench.core.editing.edit_batch import EditBatch
+from workbench.core.editing.request import SearchStep
+from workbench.core.editing.texts import SURE
 from workbench.core.errors import WorkbenchError
-from workbench.core.events import Job
-from workbench.core.model.edits import Statement, Update
+from workbench.core.events import Job, Progress
+from workbench.core.model.edits import Update
 from workbench.core.model.model import Model
 
-_DEPTH_SHARE = 0.3  # facts are read from the subject early; later layers come too late for attention to use
-_SAME_SUBJECT = 0.8  # the cosine of two whitened keys
-_SLACK = 0.02  # keeps the projection well conditioned among many similar subjects
+GOOD_ENOUGH = 0.05  # nats
+# A step's length, and δ's greatest, are multiples of the residual's norm at the subject, so they suit any model.
+# Steps start small, which spares neighbouring facts, and grow while the model resists.
+_FIRST_STEP, _STEP_GROWTH, _LARGEST_STEP, _LONGEST_DELTA = 0.105, 0.014, 0.42, 20.0
+_MOMENTUM = 0.6  # and not Adam, whose steps make δ longer, and so move more of the neighbours
+_PATIENCE = 25  # steps without progress
+_ROWS_AT_ONCE = 8
 
 
-def layer_for(model: Model, statement: Statement, options: EditOptions) -> int:
-    """A text's first token grows a huge residual within a layer or two, which drowns any later change."""
-    layers = model.network.config.layers
-    if options.layer is None:
-        return int((layers - 1) * _DEPTH_SHARE) if subject_token(model, statement) else 0
-    if options.layer >= layers:
-        raise WorkbenchError(f"There is no layer {options.layer}: the last is {layers - 1}.")
-    return options.layer
+def rank_one(
+    batch: EditBatch, inverse_c: Callable[[Tensor], Tensor], steps: int, preconditioner: Tensor | None = None
+) -> Job[Update]:
+    """`inverse_c(k)` is C⁻¹k. The result holds the two vectors, and the model adds their product to W."""
+    k = subject_key(batch)
+    u = inverse_c(k)
+    u = (u / (u @ k.cpu().double())).to(k.dtype).to(k.device)
+    delta = yield from find_delta(batch, batch.keys @ u, steps, preconditioner)
+    return Update(batch.layer, keys=u[None], values=delta[None], guarded=k[None])
 
 
-def subject_key(rehearsal: Rehearsal, layer: int) -> Tensor:
-    """k [mlp_width]: the mean over the rows that state the fact."""
-    key = rehearsal.keys[rehearsal.subjects[[n for n, row in enumerate(rehearsal.rows) if row.keyed]]].mean(0)
-    if not key.any():
-        raise WorkbenchError(f"No neuron of layer {layer} fires on the subject. Choose another layer.")
-    return key
+def subject_key(batch: EditBatch) -> Tensor:
+    """k [neurons]: the mean over the prompt after several prefixes, so that it is not tied to one position."""
+    k = batch.keys[batch.stated_subjects].mean(0)
+    if not k.any():
+        raise WorkbenchError(f"No neuron of layer {batch.layer} fires on the subject. Choose another layer.")
+    return k
 
 
-def prompt_keys(model: Model, layer: int, row: Row) -> list[Tensor]:
-    """A small model has so few neurons that an edit leaks into every token: all of a prompt's keys need guarding."""
-    seen: list[Tensor] = []
-    if model.network.config.is_small:
-        model.logits([row.ids + row.answer[:-1]], model.call(hooks={f"blocks.{layer}.mlp.post": seen.append}), slice(0))
-    return [keys[0].float() for keys in seen]
+def key_moment(model: Model, layer: int, text: Tensor) -> Job[Tensor]:
+    """C [neurons, neurons]: the mean of k kᵀ over the tokens of a text [rows, T]."""
+    network, keys = model.packed.network, list[Tensor]()
+    total = torch.zeros(network.config.mlp_width, network.config.mlp_width, device=network.device)
+    call = model.call(hooks={f"blocks.{layer}.mlp.post": keys.append})
+    for first in range(0, len(text), _ROWS_AT_ONCE):
+        yield Progress(f"Measuring the keys of layer {layer} (once per model)", first, len(text))
+        network.run(network.embed(model.tensor(text[first : first + _ROWS_AT_ONCE]), call), call, stop=layer + 1)
+        k = keys.pop().flatten(0, 1).float()
+        total.addmm_(k.T, k)
+    return total.cpu() / text.numel()
 
 
-def earlier_keys(model: Model, layer: int, space: Whitening, whitened: Tensor) -> Tensor:
-    """The whitened keys of subjects already edited in this layer, apart from those now edited again."""
-    stored = [each.guarded for each in model.updates if each.layer == layer and each.guarded is not None]
-    if not stored:
-        return whitened[:0]
-    earlier = space.whitened(torch.cat(stored))
-    normalize = torch.nn.functional.normalize
-    return earlier[(normalize(earlier) @ normalize(whitened).T).amax(1) < _SAME_SUBJECT]
+class Loss(NamedTuple):
+    """The search minimizes the sum of these."""
+
+    answer: Tensor  # the new answer's negative log-likelihood
+    beliefs: Tensor  # KL on what else the model was sure of about the subject, which must not fade
+    essence: Tensor  # KL, lightly weighted, on other predictions, such as the one after "SUBJECT is a"
+    leak: Tensor  # what the answer gains from a faint share of δ, as a similar subject would get
 
 
-def rank_one(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
-    layer = layer_for(model, statement, options)
-    space = yield from whitening(model, layer, options)
-    rehearsal = Rehearsal(model, layer, (yield from practice_rows(model, [statement], options.seed)))
-    key = subject_key(rehearsal, layer)
-    whitened = space.whitened(key[None])
-    # Leave out the part that earlier edits' subjects share, so that their keys read nothing of this one.
-    variants = space.whitened(rehearsal.keys[rehearsal.subjects.unique()])
-    earlier = torch.nn.functional.normalize(earlier_keys(model, layer, space, variants))
-    overlaps = earlier @ earlier.T + _SLACK * torch.eye(len(earlier))
-    own = whitened - torch.linalg.solve(overlaps, earlier @ whitened.T).T @ earlier
-    reader = model.tensor((space.readers(own)[0] / (own[0] @ whitened[0])).float())
-    damped = (yield from damping(model, layer)) if options.is_gentle else None
-    delta = yield from search_value(rehearsal, rehearsal.keys @ reader, options.steps, damped)
-    return Update(
-        layer, reader[None], delta[None], torch.cat([key[None], *prompt_keys(model, layer, rehearsal.rows[0])])
+def loss_terms(batch: EditBatch, now: Tensor, before: Tensor) -> Loss:
+    """From log-probabilities [predictions, vocab] with and without δ.
+
+    Each prediction either `teaches` a token of the answer, `keeps` what the model said, or stands for a `lookalike`.
+    """
+    answer_now, answer_before = batch.of_answer(now), batch.of_answer(before)
+    p, q, is_belief = now[batch.keeps], before[batch.keeps], batch.is_belief[batch.keeps]
+    # KL(before ‖ now) punishes forgetting. KL(now ‖ before), which the paper uses, punishes favouring new tokens.
+    kl = torch.where(is_belief[:, None], q.exp() * (q - p), p.exp() * (p - q)).sum(-1) / batch.texts_among(batch.keeps)
+    sure = is_belief & (q.amax(-1).exp() > SURE)
+    return Loss(
+        answer=-answer_now[batch.teaches].sum() / batch.texts_among(batch.teaches),
+        beliefs=kl[sure].sum(),
+        essence=(batch.kl_weight[batch.keeps] * kl)[~sure].sum(),
+        leak=(answer_now - answer_before)[batch.lookalike].clamp(min=0).sum(),
     )
+
+
+def find_delta(
+    batch: EditBatch, shares: Tensor, steps: int, preconditioner: Tensor | None = None, good_enough: float = GOOD_ENOUGH
+) -> Job[Tensor]:
+    """δ [width], where each token gets its share [tokens] of it: under the update, u·key."""
+    shares, norm = (shares * batch.strengths)[:, None], batch.residual_norm
+    delta = torch.zeros(batch.residual.shape[-1], device=shares.device)
+    momentum, before, history = torch.zeros_like(delta), None, list[float]()
+    for step in range(1, steps + 1):
+        with torch.enable_grad():
+            trial = delta.detach().requires_grad_()
+            now = batch.log_probabilities(shares * trial)
+            before = now.detach() if before is None else before  # the first trial is zero
+            loss = loss_terms(batch, now, before)
+            history.append((loss.answer + loss.beliefs).item())
+            stalled = min(history[-_PATIENCE:]) > 0.98 * min(history[:-_PATIENCE], default=math.inf)
+            done = history[-1] < good_enough or stalled
+            gradient = None if done else torch.autograd.grad(torch.stack(loss).sum(), trial)[0]
+        yield SearchStep(step, math.exp(-loss.answer.item()))
+        yield Progress("Searching for the new value", step)
+        if gradient is None:
+            break
+        momentum.lerp_(gradient if preconditioner is None else preconditioner @ gradient, 1 - _MOMENTUM)
+        delta -= normalize(momentum, dim=0, eps=1e-30) * (min(_FIRST_STEP + _STEP_GROWTH * step, _LARGEST_STEP) * norm)
+        delta *= (_LONGEST_DELTA * norm / delta.norm()).clamp(max=1)
+    return delta

@@ -22,8 +22,8 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.recall import answer_ids, check_answers, first_words, run_facts
 from workbench.core.events import Job, Progress, relabel
 from workbench.core.model.edits import Statement
-from workbench.core.model.interventions import Unit
 from workbench.core.model.model import Model
+from workbench.core.model.sites import Unit
 from workbench.core.sampling.decoding import continuations
 from workbench.core.sampling.options import SampleOptions
 from workbench.core.storage import resource
@@ -71,9 +71,9 @@ def _probes(model: Model, statement: Statement, own: Sequence[str], fact: Fact |
     return [(group, each) for group, prompts in groups.items() for each in prompts if _fits(model, each, target)]
 
 
-def _ask(model: Model, probes: Probes, target: str, lead: str = "") -> Job[list[tuple[str, float, bool]]]:
+def _ask(model: Model, probes: Probes, target: str, prefix: str = "") -> Job[list[tuple[str, float, bool]]]:
     """For each probe: what the model says, the target's probability, and whether it says the target."""
-    prompts = [lead + prompt for _, prompt in probes]
+    prompts = [prefix + prompt for _, prompt in probes]
     said = yield from first_words(model, prompts)
     answers = yield from check_answers(model, [(prompt, target) for prompt in prompts])
     return [(a.said if a.is_top else word, a.probability, a.is_top) for word, a in zip(said, answers, strict=True)]
@@ -123,8 +123,8 @@ def compare_methods(
     """Each method on the same fact and probes. Yields each Rival as it is done. None is kept."""
     model = model.with_interventions(())
     statement = statement_of(model, prompt, subject, target)
-    probes, lead = (yield from _probes(model, statement, own, fact)), f"{statement.prompt} {statement.target}. "
-    probes = [each for each in probes if _fits(model, lead + each[1], target)]
+    probes, prefix = (yield from _probes(model, statement, own, fact)), f"{statement.prompt} {statement.target}. "
+    probes = [each for each in probes if _fits(model, prefix + each[1], target)]
     before = yield from _ask(model, probes, target)
     rivals: list[Rival] = []
     for method in (*SINGLE_METHODS, IN_PROMPT):
@@ -133,7 +133,7 @@ def compare_methods(
         yield from measure_keys(model, statement, chosen)
         result = None if method == IN_PROMPT else (yield from relabel(edit(model, *statement, chosen), None))
         after = yield from relabel(
-            _ask(result.model if result else model, probes, target, "" if result else lead), None
+            _ask(result.model if result else model, probes, target, "" if result else prefix), None
         )
         figure = result.perplexity_after if result else (yield from perplexity(model))
         rivals.append(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from workbench.core.model.interventions import Unit
+from workbench.core.model.sites import Unit
 from workbench.core.plugins import added
 from workbench.core.settings import MAX_SEED, Checked, one_of, setting
 from workbench.core.text.corpus import Corpus
@@ -22,6 +22,33 @@ _GROUPS = FOLLOW, PARAPHRASE, OWN_PROBE, OTHER_FACT, NEIGHBOR = "Prompt", "Rewor
 RIVAL_COLUMNS = ("Method", *_GROUPS, "Perplexity", "Seconds")
 
 
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    prefixes: int = 3  # unrelated sentence endings that the prompt is also put after
+    keeps_beliefs: bool = (
+        False  # hold what the model itself says of the subject, in place of "SUBJECT is a" and the like
+    )
+    guards_prompt: bool = (
+        False  # later edits avoid all of the prompt's keys: among few neurons, an edit leaks everywhere
+    )
+    damped: bool = False  # the search avoids directions that upset other text
+    ridge: float = 0.01  # of C's mean diagonal. It stands in for the directions that a short text misses.
+    first_round: float = 0.25  # nats, at which MEMIT's search first stops. Damage grows faster than δ.
+
+
+_SMALL = Preset("small", prefixes=7, keeps_beliefs=True, guards_prompt=True, first_round=0.05)
+PRESETS = {
+    each.name: each
+    for each in (
+        _SMALL,
+        replace(_SMALL, name="small-gentle", damped=True),
+        Preset("large"),
+        Preset("large-gentle", damped=True, ridge=0.3),
+    )
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class EditOptions(Checked):
     method: str | None = one_of(
@@ -35,10 +62,9 @@ class EditOptions(Checked):
     preset: str = one_of(
         "default",
         "Preset",
-        "gentle spares other text more, and is used for a file kept whole. paper follows ROME's authors exactly.",
-        "default",
-        "gentle",
-        "paper",
+        "default is small or large, by the model's size. gentle spares other text more, and is used for a file kept "
+        "whole. paper follows ROME's authors exactly.",
+        *("default", "gentle", "paper", *PRESETS),
     )
     layer: int | None = setting(
         None,
@@ -48,7 +74,7 @@ class EditOptions(Checked):
         999,
     )
     steps: int = setting(100, "Steps", "The most steps that the search for the new value may take.", 1, 1000)
-    seed: int = setting(0, "Seed", "Fixes the contexts in which the edit is practised.", 0, MAX_SEED)
+    seed: int = setting(0, "Seed", "Fixes the contexts that the edit is fitted on.", 0, MAX_SEED)
     corpus: Corpus | str | None = None  # for the key statistics; by default the run's, or the model's own text
 
     @property
@@ -60,19 +86,21 @@ class EditOptions(Checked):
     def variant(self) -> str:
         return f"rank-one ({self.preset})" if self.algorithm in ("rank-one", "paper") else self.algorithm
 
-    @property
-    def is_gentle(self) -> bool:
-        return self.preset == "gentle"
+    def preset_for(self, model: Model) -> Preset:
+        size = "small" if model.network.config.is_small else "large"
+        preset = PRESETS.get(self.preset) or PRESETS[size + "-gentle" * (self.preset == "gentle")]
+        return replace(preset, name="paper") if self.algorithm == "paper" else preset
 
     def for_many(self) -> EditOptions:
-        preset = "paper" if self.method and self.algorithm == "paper" else "gentle"
+        gentle = f"{self.preset.removesuffix('-gentle')}-gentle" if self.preset in PRESETS else "gentle"
+        preset = "paper" if self.method and self.algorithm == "paper" else gentle
         return replace(self, method=self.method or TOGETHER, preset=preset)
 
 
 @dataclass(frozen=True)
 class SearchStep:
     step: int
-    probability: float  # of the new answer: the geometric mean over the practice contexts
+    probability: float  # of the new answer: the geometric mean over the edit's texts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +108,7 @@ class Edited:
     model: Model  # with the edit, whether or not it is sound
     layer: int
     variant: str
+    preset: str  # the one that was used, which `default` and `gentle` leave to the model's size
     before: Answer  # for the new answer
     after: Answer
     likeliest_before: tuple[Candidate, ...]
@@ -87,6 +116,10 @@ class Edited:
     perplexity_before: float  # on other text
     perplexity_after: float
     seconds: float
+
+    @property
+    def made_by(self) -> str:
+        return f"{self.variant.partition(' (')[0]} with the preset {self.preset}, at layer {self.layer}"
 
     @property
     def fault(self) -> str | None:

@@ -6,11 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from workbench.core.editing.adam import Adam
-from workbench.core.editing.practice import practice_rows, stated_row
-from workbench.core.editing.rank_one import layer_for, subject_key
+from workbench.core.editing.adam import Adam, gradient_of
+from workbench.core.editing.edit_batch import EditBatch
+from workbench.core.editing.rank_one import GOOD_ENOUGH, find_delta, subject_key
+from workbench.core.editing.refinements import layer_for
 from workbench.core.editing.request import EditOptions, SearchStep
-from workbench.core.editing.value_search import GOOD_ENOUGH, Rehearsal, gradient_of, search_value
+from workbench.core.editing.texts import edit_rows, stated_row
 from workbench.core.events import Job, Progress
 from workbench.core.model.edits import Statement, Update
 from workbench.core.model.model import Model
@@ -21,24 +22,24 @@ _TUNING_RATE = 0.005  # a share of the matrix's root mean square
 def overwrite_neuron(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
     """Find a new value for the one neuron that fires most on the subject."""
     layer = layer_for(model, statement, options)
-    rehearsal = Rehearsal(model, layer, (yield from practice_rows(model, [statement], options.seed)))
-    key = subject_key(rehearsal, layer)
-    reader, top = torch.zeros_like(key), key.abs().argmax()
-    reader[top] = 1 / key[top]
-    delta = yield from search_value(rehearsal, rehearsal.keys @ reader, options.steps)
-    return Update(layer, reader[None], delta[None])
+    batch = EditBatch(model, layer, (yield from edit_rows(model, [statement], options)))
+    key = subject_key(batch)
+    u, top = torch.zeros_like(key), key.abs().argmax()
+    u[top] = 1 / key[top]
+    delta = yield from find_delta(batch, batch.keys @ u, options.steps)
+    return Update(layer, u[None], delta[None])
 
 
 def fine_tune(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
     """Adam on the whole output matrix of the layer, on the prompt alone and with no constraint."""
     layer, row = layer_for(model, statement, options), stated_row(model, statement)
     assert row
-    rehearsal, matrix = Rehearsal(model, layer, [replace(row, subject_at=0)]), model.value_matrix(layer)
+    batch, matrix = EditBatch(model, layer, [replace(row, subject_at=0)]), model.value_matrix(layer)
     change, rate = torch.zeros_like(matrix), _TUNING_RATE * matrix.square().mean().sqrt()
     adam, misses = Adam(change), []
 
     def loss(trial: Tensor) -> tuple[Tensor, bool]:
-        miss = -rehearsal.chances(rehearsal.log_probabilities(rehearsal.keys @ trial.T)).sum()
+        miss = -batch.of_answer(batch.log_probabilities(batch.keys @ trial.T)).sum()
         misses.append(miss.item())
         return miss, misses[-1] < GOOD_ENOUGH
 

@@ -75,11 +75,11 @@ def _usable(model: Model, facts: Items[Fact]) -> Job[list[Fact]]:
     return [fact if fact.answer else replace(fact, answer=next(said) or ".") for fact in facts.items]
 
 
-def measure(model: Model, fact: Fact, with_fluency: bool, lead: str = "") -> Job[Measures]:
+def measure(model: Model, fact: Fact, with_fluency: bool, prefix: str = "") -> Job[Measures]:
     questions = _questions(fact)
     asked = [(prompt, answer) for _, prompt, answers, rival in questions for answer in (*answers, rival)]
     asked += chain(*map(_asked, fact.portability))
-    pairs = [answer_ids(model, lead + prompt, answer) for prompt, answer in asked]
+    pairs = [answer_ids(model, prefix + prompt, answer) for prompt, answer in asked]
     scored = dict(zip(asked, (yield from relabel(likelihoods(model, pairs), None)), strict=True))
     measures: Measures = {}
     for group in GROUPS:
@@ -92,7 +92,7 @@ def measure(model: Model, fact: Fact, with_fluency: bool, lead: str = "") -> Job
     if fact.portability:
         measures["portability"] = float(mean(any(scored[x].is_greedy for x in _asked(q)) for q in fact.portability))
     if with_fluency:
-        prompts = [lead + each for each in dict.fromkeys(fact.openings or [fact.prompt])][:_FLUENCY_TEXTS]
+        prompts = [prefix + each for each in dict.fromkeys(fact.openings or [fact.prompt])][:_FLUENCY_TEXTS]
         options = SampleOptions(max_tokens=_FLUENCY_TOKENS, top_k=5, seed=0)
         measures["fluency"] = mean(
             map(ngram_entropy, (yield from relabel(continuations(model, prompts, options), None)))

@@ -27,7 +27,7 @@ def _measure(model: Model, layer: int) -> Job[Tensor]:
     rows = [row[None] for row in text.split(min(_ROW_TOKENS, network.config.context)) if len(row) > 1]
     gradients = []
     for done, row in enumerate(rows):
-        yield Progress(f"Measuring what upsets layer {layer} (once a model)", done, len(rows))
+        yield Progress(f"Measuring what upsets layer {layer} (once per model)", done, len(rows))
         residual = network.run(network.embed(row[:, :-1], call), call, stop=layer + 1).requires_grad_()
         with torch.enable_grad():
             loss = token_losses(network.unembed(network.run(residual, call, start=layer + 1)), row[:, 1:]).sum()

@@ -19,7 +19,7 @@ from workbench.core.events import Job, Progress
 from workbench.core.model.model import Model
 from workbench.core.model.products import usual_kernels
 from workbench.core.sampling.decoding import Texts, drawable
-from workbench.core.sampling.readers import TorchReader
+from workbench.core.sampling.engines import TorchEngine
 from workbench.core.storage import FORMAT_VERSION
 from workbench.core.text.tokenizer import utf8
 
@@ -43,11 +43,11 @@ def _walk(model: Model, count: int, label: str, next_token: Callable[[int, np.nd
     It uses no packed matrices, as whether there are any depends on the memory that is free.
     """
     start, context = model.encode(""), model.network.config.context
-    texts, reader = Texts([start], context), TorchReader(model, min(context, len(start) + count))
+    texts, engine = Texts([start], context), TorchEngine(model, min(context, len(start) + count))
     for step in range(count):
         yield Progress(label, step, count)
         with usual_kernels():
-            logits = drawable(model, reader.logits(texts.ids[:, texts.start :])[0, 0])
+            logits = drawable(model, engine.logits(texts.ids[:, texts.start :])[0, 0])
         texts.append([next_token(step, logits.cpu().double().softmax(-1).numpy())])
     return list(texts.ids[0, len(start) :].tolist())
 

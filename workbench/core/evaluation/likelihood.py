@@ -8,6 +8,7 @@ from os.path import commonprefix
 import torch
 
 from workbench.core.events import Job, Progress
+from workbench.core.model.abilities import Ability
 from workbench.core.model.cache import Past
 from workbench.core.model.forest import Forest
 from workbench.core.model.model import Model
@@ -48,6 +49,7 @@ def likelihoods(
 
     The start that all pairs have in common, or all of those in `sharing`, is read once and cached.
     """
+    model.network.require("Scoring an answer", Ability.CAUSAL)
     network, past = model.packed.network, Past()
     trunk = list(commonprefix([prompt[:-1] for prompt, _ in sharing or pairs]))  # noqa: RUF071  (ids, not paths)
     trunk = trunk if len(trunk) >= _LONG_TRUNK and len(pairs) > 1 else []
@@ -58,7 +60,7 @@ def likelihoods(
         yield Progress(label, len(results), len(pairs))
         answers = [answer for _, answer in pairs[len(results) : len(results) + len(places)]]
         nodes, rows = model.tensor([node for each in places for node in each]).unique(return_inverse=True)
-        call = model.call(cache=past.reader() if cached else None, **forest.layout(network.device, trunk=cached))
+        call = model.call(cache=past.read_only() if cached else None, **forest.layout(network.device, trunk=cached))
         final = network.run(network.embed(model.tensor([forest.ids]), call), call, only=nodes)[0]
         wanted = model.tensor([token for answer in answers for token in answer])
         chances, tops = torch.empty(len(rows), device=rows.device), torch.empty_like(rows)

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from workbench.core.events import Job, Progress
+from workbench.core.model.abilities import Ability
 from workbench.core.model.model import Model
 from workbench.core.text.token_store import Stored
 
@@ -17,10 +18,11 @@ def token_losses(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def mean_loss(model: Model, ids: Stored, at_most: int | None = None, context: int | None = None) -> Job[float]:
-    """Nats a token, in windows of `context` tokens, by default the model's, laid end to end.
+    """Nats per token, in windows of `context` tokens, by default the model's, laid end to end.
 
     Every token but the first is predicted once, or with `at_most`, at most about that many in evenly spread windows.
     """
+    model.network.require("A loss", Ability.CAUSAL)
     context = context or model.network.config.context
     starts = range(0, len(ids) - 1, context)
     if at_most:

@@ -18,7 +18,7 @@ Counts = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Baselines:
-    uniform: float  # nats a token
+    uniform: float  # nats per token
     trigram: float
     bytes_per_token: float
 

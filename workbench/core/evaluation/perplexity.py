@@ -1,4 +1,4 @@
-"""Perplexity and bits a byte of a text, in a sliding window."""
+"""Perplexity and bits per byte of a text, in a sliding window."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from workbench.core.evaluation.loss import token_losses
 from workbench.core.evaluation.options import TextOptions
 from workbench.core.evaluation.results import Passage, TextResult
 from workbench.core.events import Job, Progress
+from workbench.core.model.abilities import Ability
 from workbench.core.model.model import Model
 from workbench.core.text.corpus import Corpus, usable_survey
 from workbench.core.text.token_store import encode_long
@@ -55,6 +56,7 @@ def corpus_text(corpus: Corpus | str | Path, enough: int | None = None, records:
 
 def text_score(model: Model, corpus: Corpus | str | Path, options: TextOptions) -> Job[TextResult]:
     """Yields the TextResult as it grows."""
+    model.network.require("Perplexity", Ability.CAUSAL)
     text = yield from corpus_text(corpus, options.tokens and _CHARACTERS_A_TOKEN * options.tokens, options.limit)
     ids = np.append(model.tokenizer.start_ids, encode_long(model.tokenizer, text)[: options.tokens]).astype(np.int64)
     if len(ids) < 2:

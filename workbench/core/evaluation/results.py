@@ -83,7 +83,7 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class Passage:
-    loss: float  # nats a token
+    loss: float  # nats per token
     start: int  # its first token
     text: str
 
@@ -108,7 +108,7 @@ class TextResult:
 
     def __str__(self) -> str:
         return (
-            f"Perplexity {self.perplexity:,.2f}, {self.bits_per_byte:.3f} bits a byte, over {self.tokens:,} tokens "
+            f"Perplexity {self.perplexity:,.2f}, {self.bits_per_byte:.3f} bits per byte, over {self.tokens:,} tokens "
             f"in windows of {self.window:,} with a stride of {self.stride:,}."
         )
 

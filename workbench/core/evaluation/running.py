@@ -26,11 +26,11 @@ _GENERATED_TOGETHER, _SPARE_TOKENS, _SOLUTION_TOKENS = 16, 4, 256
 def _pairs(model: Model, prompt: str, example: Example, has_rivals: bool) -> list[Pair]:
     """What is scored: each choice; or the ending after each choice; or the one answer."""
     if example.ending and has_rivals:
-        leads = [
+        prefixes = [
             prompt + each if prompt.endswith("\n\n") else joined(prompt, each, model.tokenizer.space)
             for each in example.choices
         ]
-        return [answer_pairs(model, lead, [example.ending])[0] for lead in leads]
+        return [answer_pairs(model, prefix, [example.ending])[0] for prefix in prefixes]
     return answer_pairs(model, prompt, example.choices if has_rivals else [example.solved])
 
 
@@ -66,9 +66,9 @@ def run_task(model: Model, task: Task, options: TaskOptions) -> Job[TaskResult]:
     if not asked:
         raise WorkbenchError(f"No example of {task.name} fits {model.name}. {result.left_out}")
 
-    leads = [prompt.removesuffix(task.question(example)) for _, prompt, example, _ in asked]
-    usual = Counter(leads).most_common(1)[0][0]  # an example that is itself a shot has other shots
-    sharing = [each[3][0] for each, lead in zip(asked, leads, strict=True) if lead == usual]
+    prefixes = [prompt.removesuffix(task.question(example)) for _, prompt, example, _ in asked]
+    usual = Counter(prefixes).most_common(1)[0][0]  # an example that is itself a shot has other shots
+    sharing = [each[3][0] for each, prefix in zip(asked, prefixes, strict=True) if prefix == usual]
     job = likelihoods(model, [pair for *_, pairs in asked for pair in pairs], f"Evaluating {model.name}", sharing)
     waiting: list[Likelihood] = []
     outcomes: list[Outcome] = []

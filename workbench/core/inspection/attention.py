@@ -7,8 +7,8 @@ from torch.nn import functional
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reading import Reading, read
 from workbench.core.inspection.views import Attention, Floats
-from workbench.core.model.interventions import Unit
 from workbench.core.model.model import Model
+from workbench.core.model.sites import Unit
 from workbench.core.text.prompts import Prompt
 
 _THUMBNAIL_SIDE = 48

@@ -9,6 +9,7 @@ from workbench.core.inspection.memories import best_neurons, value_effects
 from workbench.core.inspection.reading import read, read_on
 from workbench.core.inspection.readout import as_target, centred_row, direction, target
 from workbench.core.inspection.views import Contributions
+from workbench.core.model.abilities import Ability
 from workbench.core.model.model import Model
 from workbench.core.text.prompts import Prompt
 
@@ -21,7 +22,8 @@ def contributions(
     Two words are compared at the first token in which they differ. Only the direct path counts, with the final
     norm's scale held at its actual value.
     """
-    model.network.config.require_additive_residual("Splitting a logit")
+    model.network.require("Splitting a logit", Ability.ADDITIVE_RESIDUAL)
+    model.require_unit_interventions("Splitting a logit")
     reading, network = (yield from read(model, prompt)), model.network
     token = reading.place(token)
     real, before = model.tokenizer.vocab_size, reading.ids[: token + 1]
@@ -31,7 +33,7 @@ def contributions(
         ids = [int(network.unembed(reading.at(reading.layers[-1], "resid_post")[token])[:real].argmax())]
         ids += [target(model, rival, after=before).first] if rival.strip() else []
         wanted = as_target(model, *ids)
-    reading, token = yield from read_on(model, reading, token, wanted.lead)
+    reading, token = yield from read_on(model, reading, token, wanted.prefix)
     final = reading.at(reading.layers[-1], "resid_post")[token]
 
     def contrast(values: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.readout import value_logits
-from workbench.core.inspection.triggers import TriggerIndex, index_triggers
+from workbench.core.inspection.triggers import INDEX, index_triggers
 from workbench.core.inspection.views import Findings
 from workbench.core.model.model import Model
 
@@ -14,7 +14,7 @@ _VALUES_A_LAYER, _BATCH = 512, 128  # a value's top token costs a product with t
 
 def findings(model: Model) -> Job[Findings]:
     """From the model's trigger index, which is built on the default text if there is none."""
-    index: TriggerIndex = model.derived.get("triggers") or (yield from index_triggers(model))
+    index = model.memo.get(INDEX) or (yield from index_triggers(model))
     config, tokens = model.network.config, max(1, index.tokens)
     places, fired = index.places.cpu().numpy().copy(), (index.values > 0).cpu().numpy()
     active = index.active.cpu().numpy() / (tokens * config.mlp_width)

@@ -6,16 +6,19 @@ from torch import Tensor
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.views import HEAD_KINDS, Floats
+from workbench.core.model.abilities import Ability
+from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 
 _ROWS, _LENGTH = 4, 50
+_SCORES = Shelf[dict[str, Floats]](2)
 
 
 def head_scores(model: Model) -> Job[dict[str, Floats]]:
     """For each kind, [layers, heads]: the mean attention that goes where such a head would look."""
-    state, known = (model.edits, model.interventions), model.derived.get("head_scores")
-    if known and known[0] == state:
-        return dict(known[1])
+    model.network.require("Scoring heads", Ability.ATTENTION)
+    if known := model.memo.get(_SCORES, model.changes):
+        return dict(known)
     network, start = model.network, model.encode("")[:1]
     length = min(_LENGTH, (network.config.context - 1) // 2, model.tokenizer.vocab_size)
     if length < 2:
@@ -41,5 +44,4 @@ def head_scores(model: Model) -> Job[dict[str, Floats]]:
         yield Progress("Scoring heads", layer, len(layers))
         residual = network.run(residual, call, layer, layer + 1)
     scores = dict(zip(HEAD_KINDS, torch.stack(by_layer, dim=1).cpu().numpy(), strict=True))
-    model.derived["head_scores"] = state, scores
-    return dict(scores)
+    return dict(model.memo.put(_SCORES, scores, model.changes))

@@ -3,11 +3,14 @@
 import math
 import re
 
+from torch import Tensor
+
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job
-from workbench.core.inspection.reading import read
-from workbench.core.model.interventions import Intervention, Unit
+from workbench.core.inspection.reading import MAX_TOKENS, read
+from workbench.core.model.interventions import Intervention
 from workbench.core.model.model import Model
+from workbench.core.model.sites import Unit
 from workbench.core.text.prompts import Prompt
 
 _SHIFTS = 5
@@ -28,12 +31,24 @@ def intervene(model: Model, change: str, prompt: Prompt = "", token: int = -1) -
         raise WorkbenchError(f"{change!r} is not an intervention. Write L3.N5*0 to scale, or L3.N5=4 to pin.")
     unit = Unit.parse(name)
     unit.check(model.network.config)
-    held: tuple[float, ...] | None = None if sign == "*" else (1.0,)
-    if held and unit.kind == "head":
+    value = None
+    if sign == "=" and unit.kind == "head":
         free = model.with_interventions([each for each in model.interventions if each.unit != unit])
         reading = yield from read(free, prompt)
-        held = tuple(reading.at(unit.layer, "attn.z")[unit.index, reading.place(token)].tolist())
-    return model.with_interventions([*model.interventions, Intervention(unit, level, held)])
+        value = reading.at(unit.layer, "attn.z")[unit.index, reading.place(token)].clone()
+    made = Intervention(unit.site, "scale" if sign == "*" else "set", level, value, unit.index)
+    return model.with_interventions([*model.interventions, made])
+
+
+def activation(model: Model, prompt: Prompt, site: str) -> Tensor:
+    """A site's value on a prompt, in one row: what another run can take, or be given the mean of."""
+    given, seen = model.input(prompt), list[Tensor]()
+    if len(given.ids) > (limit := min(model.network.config.context, MAX_TOKENS)):
+        raise WorkbenchError(f"The prompt has {len(given.ids):,} tokens, and {limit:,} can be inspected.")
+    network, call = model.network, model.call(hooks={site: seen.append})
+    start = network.embed(model.tensor([given.ids]), call, None if given.embeddings is None else given.embeddings[None])
+    network.final_norm(network.run(start, call), call, "final_norm.scale")
+    return seen[0]
 
 
 def shifts(model: Model, prompt: Prompt) -> Job[list[tuple[str, float, float]]]:

@@ -8,6 +8,7 @@ from workbench.core.events import Job, Progress
 from workbench.core.inspection.reading import read, read_on
 from workbench.core.inspection.readout import as_target, target
 from workbench.core.inspection.views import Lens, Surprise
+from workbench.core.model.abilities import Ability
 from workbench.core.model.model import Model
 from workbench.core.text.prompts import Prompt
 
@@ -36,7 +37,7 @@ def lens(model: Model, prompt: Prompt, token: int = -1, answer: str = "", column
         if answer.strip()
         else as_target(model, int(ids[-1, token - first]))
     )
-    (wanted,), (longer, place) = aim.tokens, (yield from read_on(model, reading, token, aim.lead))
+    (wanted,), (longer, place) = aim.tokens, (yield from read_on(model, reading, token, aim.prefix))
     states = torch.stack([longer.at(layer, "resid_post")[place] for layer in longer.layers])
     through_layers = model.network.unembed(states).softmax(-1)
     return Lens(
@@ -52,6 +53,7 @@ def lens(model: Model, prompt: Prompt, token: int = -1, answer: str = "", column
 
 def token_surprise(model: Model, prompt: Prompt, token: int = -1) -> Job[Surprise]:
     """Each token's loss given those before it. Yields a Surprise as it fills in, starting around `token`."""
+    model.network.require("A token's loss", Ability.CAUSAL)
     reading = yield from read(model, prompt)
     final, ids = reading.at(reading.layers[-1], "resid_post"), model.tensor(reading.ids)
     losses, middle = np.full(len(ids), np.nan, np.float32), reading.place(token) - _BATCH_CELLS // 2

@@ -12,10 +12,13 @@ from workbench.core.inspection.readout import (
     target,
     value_logits,
 )
+from workbench.core.inspection.triggers import INDEX
 from workbench.core.inspection.views import Memories, Neuron, NeuronPage
-from workbench.core.model.interventions import Unit
+from workbench.core.model.abilities import Ability
+from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 from workbench.core.model.notes import read_notes
+from workbench.core.model.sites import Unit
 from workbench.core.text.prompts import Prompt
 
 _LISTED = 40
@@ -57,12 +60,12 @@ def memories(
     reading, norms = (yield from read(model, prompt)), _value_norms(model)
     token, posts = reading.place(token), [reading.at(each, "mlp.post") for each in reading.layers]
     wanted = target(model, answer, after=reading.ids[: token + 1]) if answer.strip() else None
-    longer, place = yield from read_on(model, reading, token, wanted.lead if wanted else [])
+    longer, place = yield from read_on(model, reading, token, wanted.prefix if wanted else [])
     coefficients = torch.stack([longer.at(each, "mlp.post")[place] for each in longer.layers]).float()
     if wanted is None:
         scores = coefficients.abs() * norms
     else:
-        model.network.config.require_additive_residual("Ranking by effect")
+        model.network.require("Ranking by effect", Ability.ADDITIVE_RESIDUAL)
         final = longer.at(longer.layers[-1], "resid_post")[place]
         scores = coefficients * value_effects(model, direction(model, centred_row(model, wanted.tokens[0]), final))
     if layer is not None:
@@ -84,7 +87,7 @@ def promoters(model: Model, prompt: Prompt, word: str, token: int = -1) -> Job[t
 def neuron_page(model: Model, prompt: Prompt, neuron: Unit) -> Job[NeuronPage]:
     """All about one neuron. Triggers and the histogram come from the model's trigger index, once it has one."""
     neuron.check(model.network.config)
-    reading, index = (yield from read(model, prompt)), model.derived.get("triggers")
+    reading, index = (yield from read(model, prompt)), model.memo.get(INDEX)
     effect = value_logits(model, model.value_matrix(neuron.layer)[None, :, neuron.index])[0]
     return NeuronPage(
         unit=neuron,
@@ -99,11 +102,12 @@ def neuron_page(model: Model, prompt: Prompt, neuron: Unit) -> Job[NeuronPage]:
     )
 
 
+_NORMS = Shelf[Tensor]()
+
+
 def _value_norms(model: Model) -> Tensor:
-    if "value_norms" not in model.derived:
-        layers = range(model.network.config.layers)
-        model.derived["value_norms"] = torch.stack([model.base.value_matrix(n).norm(dim=0) for n in layers])
-    norms: Tensor = model.derived["value_norms"].clone()
+    layers, base = range(model.network.config.layers), model.base
+    norms = model.memo.once(_NORMS, lambda: torch.stack([base.value_matrix(n).norm(dim=0) for n in layers])).clone()
     for layer in {update.layer for update in model.updates}:
         norms[layer] = model.value_matrix(layer).norm(dim=0)
     return norms

@@ -1,9 +1,8 @@
 """A prompt as a model reads it. Every view draws on one pass, and a longer prompt reuses it."""
 
-import operator
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import takewhile
+from dataclasses import dataclass, replace
+from functools import partial
+from os.path import commonprefix
 from pathlib import Path
 
 import torch
@@ -12,12 +11,15 @@ from torch import Tensor
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.views import Prediction
+from workbench.core.model.abilities import Ability
 from workbench.core.model.cache import KVCache
+from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
+from workbench.core.model.networks import pattern_of
 from workbench.core.model.tensor_files import write_tensors
-from workbench.core.model.transformer import Attention, Transformer, attention_scores
+from workbench.core.model.transformer import Transformer
 from workbench.core.sampling.decoding import likeliest
-from workbench.core.text.prompts import Prompt
+from workbench.core.text.prompts import Input, Prompt
 
 MAX_TOKENS = 1024  # patterns grow with the square of this
 _KEPT_SITES = ("attn.q", "attn.k", "attn.v", "attn.z", "mlp.post", "resid_post")
@@ -28,19 +30,25 @@ _QUERY_BLOCK = 128
 class Reading:
     """Patterns are not kept, as they can take gigabytes: they are made from queries and keys when asked for."""
 
-    ids: list[int]
-    labels: list[str]
-    dropped: int
+    input: Input
     sites: dict[str, Tensor]  # without the batch axis, so positions are always the axis before the last
     last_logits: Tensor
     network: Transformer
 
+    @property
+    def ids(self) -> list[int]:
+        return self.input.ids
+
+    @property
+    def labels(self) -> list[str]:
+        return self.input.labels
+
     def at(self, layer: int, site: str) -> Tensor:
         return self.sites[f"blocks.{layer}.{site}"]
 
-    @cached_property
+    @property
     def layers(self) -> range:
-        return range(len(self.sites) // len(_KEPT_SITES))
+        return range(self.network.config.layers)
 
     def place(self, token: int) -> int:
         if not -len(self.ids) <= token < len(self.ids):
@@ -54,21 +62,16 @@ class Reading:
 
     def patterns(self, layer: int, head: int | None = None) -> Tensor:
         """[heads or 1, T, T]. A block of queries at a time stays in cache, and skips the masked half."""
+        self.network.require("An attention pattern", Ability.ATTENTION)
+        if f"blocks.{layer}.attn.pattern" in self.sites:
+            return self.of_head(layer, "attn.pattern", head).clone()
         q, k = (self.of_head(layer, site, head) for site in ("attn.q", "attn.k"))
-
-        def rows(first: int, end: int) -> Tensor:
-            bias = self.network.score_bias(layer, end - first, end)
-            bias = bias if bias is None or head is None else bias[head]
-            attention = self.network.get_submodule(f"blocks.{layer}.attn")
-            assert isinstance(attention, Attention)
-            return attention.shares(attention_scores(q[:, first:end], k[:, :end], bias=bias), q[:, first:end], head)[0]
-
-        if len(self.ids) <= 2 * _QUERY_BLOCK:
-            return rows(0, len(self.ids))
+        if len(self.ids) <= 2 * _QUERY_BLOCK or not self.network.can(Ability.CAUSAL):
+            return pattern_of(self.network, layer, q, k, head)
         patterns = torch.zeros(len(q), len(self.ids), len(self.ids), device=q.device)
         for first in range(0, len(self.ids), _QUERY_BLOCK):
             end = min(first + _QUERY_BLOCK, len(self.ids))
-            patterns[:, first:end, :end] = rows(first, end)
+            patterns[:, first:end, :end] = pattern_of(self.network, layer, q[:, first:end], k[:, :end], head)
         return patterns
 
 
@@ -76,29 +79,34 @@ class Reading:
 class _Slot:
     """A reading that may be under way. Whichever job wants it takes it further, so none is made twice."""
 
-    ids: list[int]
+    given: Input
     job: Job[Reading]
-    latest: Reading | None  # once `done`, of this prompt; until then, of an earlier one
+    latest: Reading | None  # once `done`, of this input; until then, the kept one that starts most like it
     done: bool = False
 
 
+_READINGS = Shelf[_Slot](2 * MAX_TOKENS, lambda slot: max(len(slot.given.ids), MAX_TOKENS // 4))
+
+
+def _shared_start(earlier: Reading | None, given: Input) -> int:
+    if earlier is None or earlier.input.embeddings is not None or given.embeddings is not None:
+        return 0
+    return len(commonprefix([earlier.ids, given.ids[:-1]]))  # noqa: RUF071  (ids, not paths)
+
+
 def read(model: Model, prompt: Prompt) -> Job[Reading]:
-    slots: dict[object, _Slot] = model.derived.setdefault("readings", {})
-    state = model.edits, model.interventions
-    ids, slot = model.encode(prompt), slots.pop(state, None)
-    if slot is None or slot.ids != ids:
-        earlier = slot.latest if slot else None
-        slot = _Slot(ids, _read(model, ids, earlier), earlier)
-    slots[state] = slot
-    for old in list(slots)[:-2]:  # two are kept: with and without a change
-        del slots[old]
+    given = model.input(prompt, min(model.network.config.context, MAX_TOKENS))
+    if (slot := model.memo.get(_READINGS, key := (model.changes, given.digest))) is None:
+        kept = [each.latest for (changes, _), each in model.memo.items(_READINGS) if changes == model.changes]
+        earlier = max(kept, key=lambda each: _shared_start(each, given), default=None)
+        slot = model.memo.put(_READINGS, _Slot(given, _read(model, given, earlier), earlier), key)
     while not slot.done:
         try:
             event = next(slot.job)
         except StopIteration as stop:
             slot.latest, slot.done = stop.value, True
         except BaseException:
-            slot.job = _read(model, ids, slot.latest)  # whoever asks next meets the failure for themselves
+            slot.job = _read(model, given, slot.latest)  # whoever asks next meets the failure for themselves
             raise
         else:
             yield event
@@ -110,38 +118,48 @@ def read_on(model: Model, reading: Reading, token: int, more: list[int]) -> Job[
     """The reading as it would be if these ids followed that token, and the place of the last. It is not kept."""
     if not more:
         return reading, token
-    longer = yield from _read(model, reading.ids[: token + 1] + more, reading)
+    longer_input = model.input(reading.ids[: token + 1] + more)
+    if (embeddings := reading.input.embeddings) is not None:
+        longer_input = replace(
+            longer_input, embeddings=torch.cat([embeddings[: token + 1], model.network.token_table[more]])
+        )
+    longer = yield from _read(model, model.input(longer_input, min(model.network.config.context, MAX_TOKENS)), reading)
     return longer, len(longer.ids) - 1
 
 
-def _read(model: Model, whole: list[int], earlier: Reading | None) -> Job[Reading]:
-    network = model.network
-    ids, layers = whole[-min(network.config.context, MAX_TOKENS) :], range(network.config.layers)
-    same = map(operator.eq, earlier.ids if earlier else (), ids[:-1])
-    known = sum(takewhile(bool, same))
+def _read(model: Model, given: Input, earlier: Reading | None) -> Job[Reading]:
+    network, ids, layers = model.network, given.ids, range(model.network.config.layers)
+    # Where an intervention changes a pattern, it cannot be made from queries and keys.
+    patterns = [
+        x.site.replace("scores", "pattern") for x in model.interventions if x.site.endswith(("scores", "pattern"))
+    ]
+    known = _shared_start(earlier, given) if network.can(Ability.CUTTABLE_CACHE) and not patterns else 0
     sites: dict[str, Tensor] = {}
 
     def keep(name: str, value: Tensor) -> None:
         sites[name] = torch.cat([earlier.sites[name][..., :known, :], value[0]], -2) if earlier and known else value[0]
 
-    names = ["embed", *(f"blocks.{layer}.{site}" for layer in layers for site in _KEPT_SITES)]
+    names = ["embed", *patterns, *(f"blocks.{layer}.{site}" for layer in layers for site in _KEPT_SITES)]
     cache = KVCache(len(ids)) if known else None
     if earlier and cache:
         for layer in layers:
             cache.write(layer, *(earlier.at(layer, site)[None, :, :known] for site in ("attn.k", "attn.v")))
         cache.length = known
     call = model.call(hooks={name: partial(keep, name) for name in names}, cache=cache)
-    residual = network.embed(model.tensor([ids[known:]]), call)
+    residual = network.embed(
+        model.tensor([ids[known:]]), call, None if given.embeddings is None else given.embeddings[None]
+    )
     for layer in layers:
         yield Progress("Reading the prompt", layer, len(layers))
         residual = network.run(residual, call, layer, layer + 1)
-    labels = list(map(model.tokenizer.label, ids))
-    return Reading(ids, labels, len(whole) - len(ids), sites, network.unembed(residual[0, -1]), network)
+    return Reading(given, sites, network.unembed(residual[0, -1]), network)
 
 
 def predict(model: Model, prompt: Prompt) -> Job[Prediction]:
     reading = yield from read(model, prompt)
-    return Prediction(reading.ids, reading.labels, reading.dropped, likeliest(model, reading.last_logits.softmax(-1)))
+    return Prediction(
+        reading.ids, reading.labels, reading.input.dropped, likeliest(model, reading.last_logits.softmax(-1))
+    )
 
 
 def inspect(
@@ -149,9 +167,9 @@ def inspect(
 ) -> Job[dict[str, Tensor]]:
     """`ids` [T], `logits` [T or 1, V], `blocks.N.attn.pattern` [H, T, T] and `blocks.N.mlp.post` [T, F]."""
     reading = yield from read(model, prompt)
-    if reading.dropped:
+    if dropped := reading.input.dropped:
         count = len(reading.ids)
-        raise WorkbenchError(f"The prompt has {count + reading.dropped:,} tokens, and {count:,} can be inspected.")
+        raise WorkbenchError(f"The prompt has {count + dropped:,} tokens, and {count:,} can be inspected.")
     final = reading.at(reading.layers[-1], "resid_post")
     logits = reading.last_logits[None].clone() if last_only else model.network.unembed(final)
     tensors = {"ids": torch.tensor(reading.ids), "logits": logits.cpu()}

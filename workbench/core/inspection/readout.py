@@ -8,23 +8,25 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.inspection.views import Ranking
+from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 
 _TOKENS_SHOWN = 8
+_MEAN_ROW = Shelf[Tensor]()
 
 
 @dataclass(frozen=True)
 class Target:
     """The token that stands for an answer, and that of its rival if it has one."""
 
-    lead: list[int]  # what is read first: the start that both share, or else a space that is a token by itself
+    prefix: list[int]  # what is read first: the start that both share, or else a space that is a token by itself
     tokens: list[int]
-    labels: list[str]  # with the lead
+    labels: list[str]  # with the prefix
 
     @property
     def first(self) -> int:
         """The very next token."""
-        return [*self.lead, *self.tokens][0]
+        return [*self.prefix, *self.tokens][0]
 
 
 def as_target(model: Model, *tokens: int) -> Target:
@@ -69,10 +71,7 @@ def direction(model: Model, head_row: Tensor, residual: Tensor | None = None) ->
 def centred_row(model: Model, token: int) -> Tensor:
     """A token's row of the head, less the mean row: raising all logits alike changes no probability."""
     head = model.network.unembedding[: model.tokenizer.vocab_size]
-    if "mean_head_row" not in model.derived:
-        model.derived["mean_head_row"] = head.mean(0).float()
-    row: Tensor = head[token].float() - model.derived["mean_head_row"]
-    return row
+    return head[token].float() - model.memo.once(_MEAN_ROW, lambda: head.mean(0).float())
 
 
 def value_logits(model: Model, values: Tensor) -> Tensor:

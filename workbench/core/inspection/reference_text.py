@@ -9,6 +9,7 @@ from torch import Tensor
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.model.measured import cache_path, read_cached
+from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import write_tensors
 from workbench.core.sampling.decoding import decode
@@ -17,20 +18,18 @@ from workbench.core.text.token_store import Split, Stored
 
 ROW_TOKENS = 64
 _CORPUS_ROWS, _SAMPLED_ROWS = 512, 128
+MEASURED = Shelf[Tensor](16)
 
 
 def remembered(model: Model, name: str, compute: Callable[[], Job[Tensor]]) -> Job[Tensor]:
     """Once for each set of base weights. A run's are quick to make and change often, so they skip the disk."""
-    if name not in model.derived:
+    if (value := model.memo.get(MEASURED, name)) is None:
         path = None if model.run_folder else cache_path(model, name)
-        if name in (stored := read_cached(path)):
-            model.derived[name] = stored[name]
-        else:
-            model.derived[name] = yield from compute()
+        if (value := read_cached(path).get(name)) is None:
+            value = yield from compute()
             if path:
-                write_tensors(path, {name: model.derived[name]})
-    value: Tensor = model.derived[name]
-    return value
+                write_tensors(path, {name: value})
+    return model.memo.put(MEASURED, value, name)
 
 
 def reference_text(model: Model) -> Job[Tensor]:
@@ -56,5 +55,5 @@ def _make_reference_text(model: Model) -> Job[Tensor]:
     columns = [start_ids]
     for drawn, _ in decode(model.packed, [model.encode("")] * _SAMPLED_ROWS, options):
         columns.append(drawn.cpu()[:, None])
-        yield Progress("Sampling the model's own text (once a model)", len(columns), length)
+        yield Progress("Sampling the model's own text (once per model)", len(columns), length)
     return torch.cat(columns, dim=1)

@@ -15,9 +15,10 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import ROW_TOKENS, reference_text
 from workbench.core.inspection.views import Indexed, Trigger
-from workbench.core.model.interventions import Unit
 from workbench.core.model.measured import cache_path, read_cached
+from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
+from workbench.core.model.sites import Unit
 from workbench.core.model.tensor_files import write_tensors
 from workbench.core.settings import DEFAULT_INDEX_TOKENS
 from workbench.core.text.corpus import Corpus
@@ -102,6 +103,9 @@ class TriggerIndex:
         return [(float(edges[n]), int(counts[n])) for n in (range(used[0], used[-1] + 1) if len(used) else ())]
 
 
+INDEX = Shelf[TriggerIndex]()
+
+
 def index_triggers(
     model: Model, corpus: Corpus | str | Path | None = None, tokens: int = DEFAULT_INDEX_TOKENS
 ) -> Job[TriggerIndex]:
@@ -122,9 +126,7 @@ def index_triggers(
     if length < 2:
         raise WorkbenchError("There is too little text to index.")
     rows = min(len(ids), tokens) // length
-    index = model.derived["triggers"] = TriggerIndex(
-        model, ids, length, rows_apart=corpus is None and not model.run_folder
-    )
+    index = model.memo.put(INDEX, TriggerIndex(model, ids, length, rows_apart=corpus is None and not model.run_folder))
     digest = hashlib.sha256(ids[: rows * length].data).hexdigest()[:16]
     path = None if model.in_training else cache_path(model, f"triggers-{length}-{digest}")
     if stored := read_cached(path):

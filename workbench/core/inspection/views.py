@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.model.interventions import Unit
+from workbench.core.model.sites import Unit
 from workbench.core.sampling.options import Candidate
 
 Floats = NDArray[np.float32]
@@ -158,7 +158,7 @@ class Trace:
     answer: str  # the token traced
     likeliest: str
     clean: float  # the answer's probability
-    blurred: float  # and its mean with noise on the subject
+    corrupted: float  # and its mean with noise on the subject
     window: int  # the layers of feed-forward or attention that are restored at a time
     maps: dict[str, NDArray[np.float32]]  # [tokens, layers]: the probability with that state restored; NaN until known
     seconds: float
@@ -168,7 +168,7 @@ class Trace:
         """Why these maps say little, if they do."""
         if self.answer != self.likeliest:
             return f"The model does not know this fact: it says “{self.likeliest}”, not “{self.answer}”."
-        if self.clean - self.blurred < max(_FAINT_EFFECT, self.clean / 4):
+        if self.clean - self.corrupted < max(_FAINT_EFFECT, self.clean / 4):
             return f"The model does not seem to know this fact: its “{self.answer}” hardly depends on the subject."
         return None
 

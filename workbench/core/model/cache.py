@@ -24,7 +24,7 @@ class Past:
         self.layers, self._keeps = dict(layers or {}), keeps
         self.length = next((keys.shape[2] for keys, _ in self.layers.values()), 0)
 
-    def reader(self) -> "Past":
+    def read_only(self) -> "Past":
         """The same columns for a pass that adds none to them."""
         return Past(self.layers, keeps=False)
 

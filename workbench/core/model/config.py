@@ -1,19 +1,29 @@
 """The shape and design of a transformer."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Literal, get_args, get_origin
 
 from workbench.core.errors import WorkbenchError
 
 
 @dataclass(frozen=True, kw_only=True)
-class RotaryStretch:
-    """Slows rotary frequencies by `factor`: all of them, or as Llama 3 does, only the slow ones."""
+class RopeScaling:
+    """Slows RoPE's frequencies by `factor`: all of them, or as Llama 3 does, only the slow ones."""
 
     factor: float
     original_context: int = 0  # 0 slows all
-    low_turns: float = 0.0  # fewer turns than this over the original context: fully slowed
-    high_turns: float = 0.0  # more turns than this: untouched
+    low_freq_factor: float = 0.0  # fewer rotations than this over the original context: fully slowed
+    high_freq_factor: float = 0.0  # more than this: untouched
+
+
+@dataclass(frozen=True)
+class LayerDesign:
+    attention: Literal["causal", "sliding", "bidirectional"] = "causal"
+    norms: Literal["before", "after"] = "before"  # each part, or after each addition to the residual
+
+    def __post_init__(self) -> None:
+        _check_fields(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,12 +42,12 @@ class ModelConfig:
     rotary_fraction: float = 1.0
     rotary_base: float = 10000.0
     rotary_interleaved: bool = False  # rotate channels (0, 1), (2, 3)... instead of (i, i + half)
-    rotary_stretch: RotaryStretch | None = None
+    rope_scaling: RopeScaling | None = None
     norm: Literal["layer", "rms"] = "rms"
     norm_eps: float = 1e-6
-    post_norm: bool = False  # norm after each addition to the residual, not before each sublayer
+    post_norm: bool = False  # without a layer_pattern: every layer's norms come after
     qk_norm: bool = True
-    window: int | None = None  # odd layers read only this many positions
+    window: int | None = None  # the positions that a sliding layer reads. Without a layer_pattern, odd layers slide.
     experts: int = 1  # the neurons form this many groups, and a router picks two of them (one of two) for a token
     activation: Literal["gelu", "gelu_tanh", "relu", "relu_squared", "silu"] = "relu_squared"
     gated: bool = False
@@ -50,22 +60,31 @@ class ModelConfig:
     tied: bool = False
     prefix: int | None = None  # tuned keys and values that every position also reads
     outputs: int | None = None  # of a task head
+    layer_pattern: tuple[LayerDesign, ...] = ()  # repeats up through the layers
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            if not _is_valid(getattr(self, each.name), each.type):
-                raise WorkbenchError(f"The model's {each.name} cannot be {getattr(self, each.name)!r}.")
+        _check_fields(self)
+        if not self.window and any(each.attention == "sliding" for each in self.layer_pattern):
+            raise WorkbenchError("A layer with a sliding window needs the window's size.")
         if self.mlp_width % self.experts:
             raise WorkbenchError(f"{self.mlp_width} neurons cannot be shared evenly among {self.experts} experts.")
         if self.heads % self.kv_heads:
             raise WorkbenchError(f"{self.heads} heads cannot share {self.kv_heads} key/value heads evenly.")
         if self.positions == "rotary" and (self.rotary_width % 2 or self.rotary_fraction > 1):
-            raise WorkbenchError(f"Rotary positions cannot turn {self.rotary_width} channels of a head.")
+            raise WorkbenchError(f"RoPE cannot rotate {self.rotary_width} channels of a head.")
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "ModelConfig":
-        stretch = stored.get("rotary_stretch")
-        return cls(**{**stored, "rotary_stretch": RotaryStretch(**stretch) if stretch else None})
+        stored = _renamed(stored)
+        scaling = stored.get("rope_scaling") and RopeScaling(**_renamed(stored["rope_scaling"]))
+        pattern = tuple(LayerDesign(**each) for each in stored.get("layer_pattern", ()))
+        return cls(**{**stored, "rope_scaling": scaling or None, "layer_pattern": pattern})
+
+    @cached_property
+    def layer_designs(self) -> tuple[LayerDesign, ...]:
+        plain = LayerDesign("causal", "after" if self.post_norm else "before")
+        pattern = self.layer_pattern or (plain, replace(plain, attention="sliding") if self.window else plain)
+        return (pattern * self.layers)[: self.layers]
 
     @property
     def signature(self) -> str:
@@ -107,13 +126,8 @@ class ModelConfig:
         """Such a model knows few texts, learns a key's surroundings by heart, and is cheap to ask and to copy."""
         return self.parameters < 10_000_000
 
-    def require_additive_residual(self, purpose: str) -> None:
-        if self.post_norm:
-            raise WorkbenchError(
-                f"{purpose} needs a residual that is a plain sum, and this model norms it after each part."
-            )
 
-
+_NEW_NAMES = {"rotary_stretch": "rope_scaling", "low_turns": "low_freq_factor", "high_turns": "high_freq_factor"}
 _FIRST_FIELDS = {
     "RotaryStretch": "factor original_context low_turns high_turns",
     "ModelConfig": "vocab_size context layers width heads kv_heads head_width mlp_width positions rotary_fraction "
@@ -123,14 +137,24 @@ _FIRST_FIELDS = {
 _SHOWN_BY_WEIGHTS = ("prefix", "outputs")
 
 
+def _renamed(stored: dict[str, Any]) -> dict[str, Any]:
+    return {_NEW_NAMES.get(name, name): value for name, value in stored.items()}
+
+
 def _spelled(value: Any) -> str:
-    if not isinstance(value, ModelConfig | RotaryStretch):
+    if not isinstance(value, ModelConfig | RopeScaling):
         return repr(value)
     kind = "ModelConfig" if isinstance(value, ModelConfig) else "RotaryStretch"
-    names = _FIRST_FIELDS[kind].split()
+    names = {_NEW_NAMES.get(name, name): name for name in _FIRST_FIELDS[kind].split()}
     later = [each for each in fields(value) if each.name not in (*names, *_SHOWN_BY_WEIGHTS)]
-    names += [each.name for each in later if getattr(value, each.name) != each.default]
-    return f"{kind}({', '.join(f'{name}={_spelled(getattr(value, name))}' for name in names)})"
+    names |= {each.name: each.name for each in later if getattr(value, each.name) != each.default}
+    return f"{kind}({', '.join(f'{old}={_spelled(getattr(value, name))}' for name, old in names.items())})"
+
+
+def _check_fields(design: ModelConfig | LayerDesign) -> None:
+    for each in fields(design):
+        if not _is_valid(getattr(design, each.name), each.type):
+            raise WorkbenchError(f"The model's {each.name} cannot be {getattr(design, each.name)!r}.")
 
 
 def _is_valid(value: Any, kind: Any) -> bool:
@@ -138,4 +162,4 @@ def _is_valid(value: Any, kind: Any) -> bool:
         return value in get_args(kind)
     if kind in (int, float):
         return type(value) in (int, kind) and value > 0
-    return isinstance(value, kind)
+    return isinstance(value, tuple if get_origin(kind) is tuple else kind)

@@ -8,7 +8,7 @@ import torch
 from workbench.core.errors import WorkbenchError, is_out_of_memory
 from workbench.core.events import Fallback, Job
 from workbench.core.model.config import ModelConfig
-from workbench.core.model.transformer import Transformer
+from workbench.core.model.networks import blank_network, network_with
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _HEADROOM = 1.2  # for activations and the cache
@@ -50,12 +50,12 @@ def device_fault(name: str) -> str | None:
         vocab_size=64, context=16, layers=2, width=32, heads=2, kv_heads=1, head_width=16, mlp_width=64
     )
     generator = torch.Generator().manual_seed(0)
-    shapes = Transformer(config).state_dict()
+    shapes = blank_network(config).state_dict()
     weights = {key: torch.randn(each.shape, generator=generator) / 4 for key, each in shapes.items()}
 
     def run(where: str) -> torch.Tensor:
         moved = {key: each.to(where, copy=True) for key, each in weights.items()}
-        network = Transformer.with_weights(config, moved).requires_grad_()
+        network = network_with(config, moved).requires_grad_()
         with torch.enable_grad():
             logits = network(torch.arange(16, device=where)[None])
             (gradient,) = torch.autograd.grad(logits.square().mean(), network.token_table)

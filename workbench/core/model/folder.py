@@ -15,9 +15,9 @@ from workbench.core.model.families import Family
 from workbench.core.model.hub_config import read_hub_config, write_hub_config
 from workbench.core.model.hub_weights import in_hub_terms, read_weights, write_weights
 from workbench.core.model.model import Model
+from workbench.core.model.networks import TASK_HEAD, network_with
 from workbench.core.model.notes import NOTES, read_notes, write_notes
 from workbench.core.model.tensor_files import read_tensors, write_tensors
-from workbench.core.model.transformer import TASK_HEAD, Transformer
 from workbench.core.storage import (
     CONFIG,
     FORMAT_VERSION,
@@ -65,7 +65,7 @@ def open_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> J
     return Model(
         name=source.short_name,
         source=source.name,
-        network=Transformer.with_weights(config, weights),
+        network=network_with(config, weights),
         tokenizer=tokenizer,
         end_ids=_end_ids(config, stored_config, read_json_object(generation) if generation else {}),
         run_folder=source.folder if source.folder and source.at_hand(RECIPE) else None,

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.model.config import ModelConfig, RotaryStretch
+from workbench.core.model.config import ModelConfig, RopeScaling
 from workbench.core.model.families import FAMILIES, Family
 
 _ACTIVATIONS = {  # theirs: ours; the first name of each is the one written
@@ -27,8 +27,8 @@ _HARMLESS = re.compile(
 _LLAMA3_KEYS = {
     "factor": "factor",
     "original_context": "original_max_position_embeddings",
-    "low_turns": "low_freq_factor",
-    "high_turns": "high_freq_factor",
+    "low_freq_factor": "low_freq_factor",
+    "high_freq_factor": "high_freq_factor",
 }
 
 
@@ -49,7 +49,7 @@ def read_hub_config(stored: dict[str, Any]) -> tuple[Family, ModelConfig]:
         values["rotary_base"] = rope.pop("rope_theta", values["rotary_base"])
         if "rotary_fraction" in values:
             values["rotary_fraction"] = rope.pop("partial_rotary_factor", values["rotary_fraction"])
-        values["rotary_stretch"] = _read_stretch(rope)
+        values["rope_scaling"] = _read_scaling(rope)
         for ours, alias in (("rotary_base", "rope_theta"), ("rotary_fraction", "partial_rotary_factor")):
             if unread.get(alias) == values.get(ours):  # transformers 4 saved Pythia's under two names
                 unread.pop(alias, None)
@@ -69,15 +69,15 @@ def read_hub_config(stored: dict[str, Any]) -> tuple[Family, ModelConfig]:
     return family, ModelConfig(**values, **family.design)
 
 
-def _read_stretch(rope: dict[str, Any]) -> RotaryStretch | None:
+def _read_scaling(rope: dict[str, Any]) -> RopeScaling | None:
     kind = rope.get("rope_type", rope.get("type", "default"))
     if rope.get("partial_rotary_factor", 1) == 1:
         if kind == "default":
             return None
         if kind == "linear" and "factor" in rope:
-            return RotaryStretch(factor=rope["factor"])
+            return RopeScaling(factor=rope["factor"])
         if kind == "llama3" and rope.keys() >= set(_LLAMA3_KEYS.values()):
-            return RotaryStretch(**{ours: rope[theirs] for ours, theirs in _LLAMA3_KEYS.items()})
+            return RopeScaling(**{ours: rope[theirs] for ours, theirs in _LLAMA3_KEYS.items()})
     raise WorkbenchError(f"The rope_scaling {rope} in config.json is not supported; linear and llama3 are.")
 
 
@@ -104,11 +104,11 @@ def write_hub_config(config: ModelConfig) -> tuple[Family, dict[str, Any]]:
         stored[family.settings["activation"][0]] = next(
             theirs for theirs, ours in _ACTIVATIONS.items() if ours == config.activation
         )
-        if (stretch := config.rotary_stretch) and stretch.original_context:
-            llama3 = {theirs: getattr(stretch, ours) for ours, theirs in _LLAMA3_KEYS.items()}
+        if (scaling := config.rope_scaling) and scaling.original_context:
+            llama3 = {theirs: getattr(scaling, ours) for ours, theirs in _LLAMA3_KEYS.items()}
             stored["rope_scaling"] = {"rope_type": "llama3", **llama3}
-        elif stretch:
-            stored["rope_scaling"] = {"rope_type": "linear", "factor": stretch.factor}
+        elif scaling:
+            stored["rope_scaling"] = {"rope_type": "linear", "factor": scaling.factor}
         try:
             if read_hub_config(stored)[1] == config:
                 return family, stored

@@ -10,7 +10,7 @@ from torch import Tensor
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.config import ModelConfig
 from workbench.core.model.families import Family
-from workbench.core.model.transformer import Transformer
+from workbench.core.model.networks import blank_network
 
 # Masks and frequencies that old checkpoints stored, though the config determines them.
 _DERIVED = re.compile(r"\.(attn|attention)\.(masked_)?bias$|\.inv_freq$")
@@ -55,7 +55,7 @@ def read_weights(
         if not torch.equal(head, table):
             raise WorkbenchError("config.json ties the head to the embeddings, but the two differ.")
 
-    for ours, expected in Transformer(config).state_dict().items():
+    for ours, expected in blank_network(config).state_dict().items():
         names = _their_names(ours, family) if family else [ours]
         sizes = config.qkv_widths if len(names) > 1 else [len(expected)]
         parts = []

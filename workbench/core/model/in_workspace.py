@@ -1,25 +1,34 @@
 """A model's state as a workspace stores it."""
 
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job
 from workbench.core.hub import Source
 from workbench.core.model.folder import WEIGHTS, open_model
-from workbench.core.model.interventions import Intervention, Unit
+from workbench.core.model.interventions import Intervention
 from workbench.core.model.kept_weights import keep_weights, with_kept_weights
 from workbench.core.model.model import Model
 from workbench.core.model.notes import NOTES, checked_notes, read_notes, write_notes
 from workbench.core.model.patches import apply_patch, write_patch
-from workbench.core.storage import CONFIG, EDITS, MEASURED, MODEL
+from workbench.core.model.sites import Unit
+from workbench.core.model.tensor_files import read_tensors, write_tensors
+from workbench.core.storage import CONFIG, EDITS, INTERVENTIONS, MEASURED, MODEL
+
+_STORED = ("site", "operation", "amount", "index", "positions")
 
 
 def describe_for_workspace(model: Model, staged: Path, packed: bool) -> dict[str, Any]:
     if model.edits:
         write_patch(model, staged / EDITS)
+    if values := {str(n): x.value.clone() for n, x in enumerate(model.interventions) if x.value is not None}:
+        write_tensors(staged / INTERVENTIONS, values)
     if not packed:
         keep_weights(model)
     return {
@@ -27,7 +36,7 @@ def describe_for_workspace(model: Model, staged: Path, packed: bool) -> dict[str
         "source": model.source,
         "fingerprint": model.fingerprint(),
         "precision": model.precision,
-        "interventions": list(map(asdict, model.interventions)),
+        "interventions": [{name: getattr(each, name) for name in _STORED} for each in model.interventions],
         "notes": read_notes(model),
         "notes_apart": model.own_notes is not None,
     }
@@ -70,7 +79,16 @@ def restore_from_workspace(about: dict[str, Any], folder: Path, device: str, dty
     if copied or (folder / MEASURED).is_dir():  # which nothing vouches for
         same_precision = model.precision == about["precision"]
         model = replace(model, own_cache=folder / (MEASURED if same_precision else f"{MEASURED}-{model.precision}"))
-    changes = [
-        Intervention(Unit(**x["unit"]), x["level"], x["held"] and tuple(x["held"])) for x in about["interventions"]
-    ]
+    values = read_tensors(folder / INTERVENTIONS) if (folder / INTERVENTIONS).is_file() else {}
+    changes = [_intervention(each, values.get(str(n))) for n, each in enumerate(about["interventions"])]
     return model.with_edits(edits).with_interventions(changes)
+
+
+def _intervention(stored: dict[str, Any], value: Tensor | None) -> Intervention:
+    if "unit" in stored:  # as the first release wrote it
+        unit, held = Unit(**stored["unit"]), stored["held"]
+        return Intervention(
+            unit.site, "set" if held else "scale", stored["level"], held and torch.tensor(held), unit.index
+        )
+    positions = stored["positions"] and tuple(stored["positions"])
+    return Intervention(stored["site"], stored["operation"], stored["amount"], value, stored["index"], positions)

@@ -4,9 +4,10 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from workbench.core.model.memo import Memo
 from workbench.core.model.model import Model
+from workbench.core.model.networks import network_with
 from workbench.core.model.tensor_files import read_metadata, read_tensors, write_tensors
-from workbench.core.model.transformer import Transformer
 from workbench.core.storage import require_inside
 
 
@@ -34,10 +35,10 @@ def with_kept_weights(model: Model, fingerprint: str) -> Model | None:
     then = replace(
         model.base,
         name=f"{folder.name}, {'as it was' if step is None else f'step {step}'}",
-        network=Transformer.with_weights(model.network.config, weights),
+        network=network_with(model.network.config, weights),
         step=step,
         in_training=True,
         own_cache=None,
-        derived={},
+        memo=Memo(),
     )
     return then if then.fingerprint() == fingerprint else None

@@ -1,7 +1,7 @@
 """A model as the user sees it: base weights, a tokenizer, edits and interventions."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,16 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.model.devices import DTYPES
 from workbench.core.model.edits import Edit, Update
 from workbench.core.model.interventions import Intervention
+from workbench.core.model.memo import Memo, Shelf
+from workbench.core.model.networks import TASK_HEAD, network_with
 from workbench.core.model.packing import packed
-from workbench.core.model.transformer import TASK_HEAD, Pass, Transformer
+from workbench.core.model.passes import Pass
+from workbench.core.model.transformer import Transformer
 from workbench.core.text.json_tokenizer import JsonTokenizer
-from workbench.core.text.prompts import Prompt, Special, text_of
+from workbench.core.text.prompts import Input, Prompt, Special, text_of
 
 MAX_PROMPT_CHARACTERS = 200_000
+_PACKED, _FINGERPRINT = Shelf[Transformer](), Shelf[str]()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,8 +43,7 @@ class Model:
     edits: tuple[Edit, ...] = field(default=(), repr=False)
     undone: tuple[Edit, ...] = field(default=(), repr=False)  # the next to redo is last
     interventions: tuple[Intervention, ...] = field(default=(), repr=False)
-    # What was derived from the base weights alone. Edited versions of the model share it.
-    derived: dict[str, Any] = field(default_factory=dict, repr=False)
+    memo: Memo = field(default_factory=Memo, repr=False)
 
     @property
     def title(self) -> str:
@@ -79,16 +82,25 @@ class Model:
     @property
     def packed(self) -> "Model":
         """The same model, faster for many passes over tens or hundreds of tokens. See packing.py."""
-        if "packed" not in self.derived:
-            self.derived["packed"] = packed(self.network)
-        return replace(self, network=self.derived["packed"])
+        return replace(self, network=self.memo.once(_PACKED, lambda: packed(self.network)))
 
     def with_interventions(self, interventions: Sequence[Intervention]) -> "Model":
-        """Of several on one head or neuron, the last holds. One that changes nothing is dropped."""
+        """Added directions sum. Of other changes to one place, the last holds. One that changes nothing is dropped."""
+        latest: dict[object, Intervention] = {}
         for each in interventions:
             each.check(self.network.config)
-        latest = {each.unit: each for each in interventions}.values()
-        return replace(self, interventions=tuple(each for each in latest if each.held is not None or each.level != 1))
+            latest[each if each.operation == "add" else (each.site, each.index, each.positions)] = each
+        return replace(self, interventions=tuple(x for x in latest.values() if (x.operation, x.amount) != ("scale", 1)))
+
+    @property
+    def changes(self) -> Hashable:
+        """With the base weights, this decides every result."""
+        return self.edits, tuple(each.signature for each in self.interventions)
+
+    def require_unit_interventions(self, purpose: str) -> None:
+        """For what takes the residual apart into heads and neurons, of which other interventions are no part."""
+        if others := [each for each in self.interventions if each.unit is None]:
+            raise WorkbenchError(f"{purpose} cannot account for the intervention {others[0]}. Remove it.")
 
     @property
     def base(self) -> "Model":
@@ -96,21 +108,34 @@ class Model:
 
     def without_head(self) -> "Model":
         """The language model under a task head."""
-        if self.network.task_head is None:
+        if self.network.config.outputs is None:
             return self
         weights = {name: x for name, x in self.network.state_dict().items() if not name.startswith(TASK_HEAD)}
-        network = Transformer.with_weights(replace(self.network.config, outputs=None), weights)
-        return replace(self, network=network, own_cache=None, derived={})
+        network = network_with(replace(self.network.config, outputs=None), weights)
+        return replace(self, network=network, own_cache=None, memo=Memo())
 
-    def call(self, **options: Any) -> Pass:
-        """A pass that includes this model's edits and interventions."""
-        return Pass(updates=self.updates, interventions=self.interventions, **options)
+    def call(self, *more: Intervention, **options: Any) -> Pass:
+        """A pass that includes this model's edits and interventions, and `more`."""
+        return Pass(updates=self.updates, interventions=self.interventions + more, **options)
+
+    def input(self, prompt: Prompt, most: int | None = None) -> Input:
+        """What the model reads for a prompt, or for the last `most` tokens of it."""
+        given = prompt if isinstance(prompt, Input) else None
+        ids, last = self.encode(given.ids if given else prompt), slice(-most if most else None, None)
+        embeddings, shape = given.embeddings if given else None, (len(ids), self.network.config.width)
+        if given and (len(given.labels) != len(ids) or (embeddings is not None and embeddings.shape != shape)):
+            raise WorkbenchError(f"An input needs a label for each id, and embeddings, if any, of shape {shape}.")
+        labels = given.labels[last] if given else list(map(self.tokenizer.label, ids[last]))
+        embeddings = None if embeddings is None else embeddings[last].detach().to(self.network.token_table)
+        return Input(ids[last], labels, embeddings, len(ids) - len(labels) + (given.dropped if given else 0))
 
     def encode(self, prompt: Prompt) -> list[int]:
         """The ids that the model reads for a prompt. An empty one stands for the start of a text."""
         start = list(self.tokenizer.start_ids)
+        if isinstance(prompt, Input) and prompt.embeddings is not None:
+            raise WorkbenchError("Only the views of a prompt can read embeddings. This needs ids alone.")
         if not isinstance(prompt, str | Special):
-            ids = list(map(int, prompt)) or start
+            ids = list(map(int, prompt.ids if isinstance(prompt, Input) else prompt)) or start
             if not all(0 <= token < self.tokenizer.vocab_size for token in ids):
                 raise WorkbenchError(f"The prompt has an id that {self.name} does not know.")
         elif len(text_of(prompt)) > MAX_PROMPT_CHARACTERS:
@@ -145,15 +170,16 @@ class Model:
 
     def identity(self) -> str:
         """The fingerprint, with the edits and interventions that are in force."""
-        changes = [*(edit.digest for edit in self.edits if edit.on), *map(repr, self.interventions)]
+        changes = [*(edit.digest for edit in self.edits if edit.on), *(x.signature for x in self.interventions)]
         return self.fingerprint() + f"+{hashlib.sha256(repr(changes).encode()).hexdigest()[:16]}" * bool(changes)
 
     def fingerprint(self) -> str:
         """A hash of the design and base weights: the key of whatever is cached on disk."""
-        if "fingerprint" not in self.derived:
-            digest = hashlib.sha256(self.network.config.signature.encode())
-            for tensor in self.network.state_dict().values():
-                as_stored = tensor if tensor.is_contiguous() else tensor.t().contiguous()
-                digest.update(as_stored.cpu().view(torch.uint8).numpy().data)
-            self.derived["fingerprint"] = digest.hexdigest()[:32]
-        return str(self.derived["fingerprint"])
+        return self.memo.once(_FINGERPRINT, self._hash)
+
+    def _hash(self) -> str:
+        digest = hashlib.sha256(self.network.config.signature.encode())
+        for tensor in self.network.state_dict().values():
+            as_stored = tensor if tensor.is_contiguous() else tensor.t().contiguous()
+            digest.update(as_stored.cpu().view(torch.uint8).numpy().data)
+        return digest.hexdigest()[:32]

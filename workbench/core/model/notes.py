@@ -8,8 +8,8 @@ from typing import Any
 from filelock import FileLock
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.model.interventions import Unit
 from workbench.core.model.model import Model
+from workbench.core.model.sites import Unit
 from workbench.core.storage import FORMAT_VERSION, check_version, data_dir, read_json_object, write_json
 
 NOTES = "notes.json"

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from workbench.core.model.devices import free_bytes
-from workbench.core.model.products import onednn_linear, onednn_works, pack
-from workbench.core.model.transformer import Linear, Transformer
+from workbench.core.model.networks import network_with
+from workbench.core.model.products import Linear, onednn_linear, onednn_works, pack
+from workbench.core.model.transformer import Transformer
 
 _WORTH_PACKING = 200_000  # entries; a smaller matrix stays in cache anyway
 
@@ -32,7 +33,7 @@ class PackedProduct:
     def back(self) -> Tensor:
         return pack(self.weight.T)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, *_: Tensor | None) -> Tensor:
         if not x.numel():
             return x.new_empty(*x.shape[:-1], len(self.weight))
         return _Differentiable.apply(x, self) if x.requires_grad else onednn_linear(x, self.ahead, self.bias)
@@ -59,7 +60,7 @@ def packed(network: Transformer) -> Transformer:
     suits = table.is_cpu and table.dtype == torch.float32 and onednn_works()
     if not suits or 3 * _size(network.parameters()) > free_bytes(table.device):
         return network
-    twin = Transformer.with_weights(network.config, network.state_dict())
+    twin = network_with(network.config, network.state_dict())
     for module in twin.modules():
         if isinstance(module, Linear) and module.weight.numel() >= _WORTH_PACKING:
             module.product = PackedProduct(module.weight, module.bias)

@@ -5,14 +5,14 @@ torch gives fp32 products to MKL, which leaves AMD's AVX-512 unused. oneDNN, als
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 # Both caches keep a kernel for each of 1,024 shapes, which comes to a gigabyte. They read these at their first use.
@@ -24,6 +24,7 @@ _PREFER_ONEDNN = ContextVar("prefer_onednn", default=_IS_AMD and torch.backends.
 # Below these, the call costs more than it saves.
 _LEAST_WEIGHTS, _LEAST_PRODUCTS = 16_384, 4_000_000
 _USUAL_ROWS = 64
+Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # of x, a weight and a bias
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -64,6 +65,22 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     ):
         return functional.linear(x, weight, bias)
     return _Differentiable.apply(x, weight, bias)
+
+
+def blank(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape, device="meta"), requires_grad=False)
+
+
+class Linear(nn.Module):
+    """Packing, adapters and the ONNX export each put a `product` of their own in."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool) -> None:
+        super().__init__()
+        self.weight, self.bias = blank(outputs, inputs), blank(outputs) if bias else None
+        self.product: Product = linear
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.product(x, self.weight, self.bias)
 
 
 @contextmanager

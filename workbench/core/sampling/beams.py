@@ -7,9 +7,9 @@ import torch
 from workbench.core.events import Job, Progress
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import Texts, beside, drawable, stop_at
+from workbench.core.sampling.engines import Engine
 from workbench.core.sampling.filters import adjusted
 from workbench.core.sampling.options import Beam, BeamStep, SampleOptions
-from workbench.core.sampling.readers import Reader
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,13 @@ class _Finished:
     ids: list[int]
 
 
-def beam_search(model: Model, prompt: list[int], options: SampleOptions, reader: Reader) -> Job[list[list[int]]]:
+def beam_search(model: Model, prompt: list[int], options: SampleOptions, engine: Engine) -> Job[list[list[int]]]:
     """The new ids of the best texts, from the best down. Yields a BeamStep for each token."""
     texts, totals, width = Texts([prompt], model.network.config.context), torch.zeros(1), options.beams
     finished: list[_Finished] = []
     for length in range(1, options.max_tokens + 1):
-        logits = reader.logits(texts.ids[:, texts.start :])[:, 0]
-        with beside(reader):
+        logits = engine.logits(texts.ids[:, texts.start :])[:, 0]
+        with beside(engine):
             scores = adjusted(drawable(model, logits.log_softmax(-1)), texts.ids, options)
             scores = scores.cpu() + totals[:, None]
             best, places = scores.flatten().topk(min(scores.numel(), max(2, 1 + len(model.end_ids)) * width))
@@ -47,7 +47,7 @@ def beam_search(model: Model, prompt: list[int], options: SampleOptions, reader:
         if not running or (len(finished) == width and running[0][0].log_probability / length <= finished[-1].score):
             break
         parents, totals = [beam.parent for beam, _ in running], torch.tensor([b.log_probability for b, _ in running])
-        reader.reorder(parents)
+        engine.reorder(parents)
         texts.ids = texts.ids[parents]
         texts.append([token for _, token in running])
     return [each.ids for each in finished] or [[]]

@@ -11,9 +11,9 @@ from torch import Tensor
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.model.model import Model
+from workbench.core.sampling.engines import Engine, TorchEngine
 from workbench.core.sampling.filters import adjusted, draw, filtered, noise_source
 from workbench.core.sampling.options import Candidate, SampleOptions
-from workbench.core.sampling.readers import Reader, TorchReader
 from workbench.core.text.tokenizer import utf8
 
 _KEPT_ON_SLIDE = 0.75  # of the context; sliding by one token would cost a full pass for every token
@@ -22,11 +22,11 @@ _GUESSES = 5  # checking six rows costs little more than checking one
 
 
 @dataclass
-class Readers:
+class Engines:
     """Either may be replaced between two steps."""
 
-    main: Reader
-    draft: Reader | None = None  # guesses several tokens, which `main` then checks in one pass
+    main: Engine
+    draft: Engine | None = None  # guesses several tokens, which `main` then checks in one pass
 
 
 class Texts:
@@ -58,15 +58,15 @@ def capacity_for(model: Model, prompts: Sequence[list[int]], options: SampleOpti
 
 
 @contextmanager
-def beside(reader: Reader) -> Iterator[None]:
+def beside(engine: Engine) -> Iterator[None]:
     """torch's idle threads spin, and would take the cores from another runtime's. Must not span a yield."""
     threads = torch.get_num_threads()
-    if not reader.uses_torch_threads:
+    if not engine.uses_torch_threads:
         torch.set_num_threads(1)
     try:
         yield
     finally:
-        if not reader.uses_torch_threads:
+        if not engine.uses_torch_threads:
             torch.set_num_threads(threads)
 
 
@@ -78,29 +78,29 @@ def drawable(model: Model, logits: Tensor) -> Tensor:
 
 
 def decode(
-    model: Model, prompts: Sequence[list[int]], options: SampleOptions, readers: Readers | None = None
+    model: Model, prompts: Sequence[list[int]], options: SampleOptions, engines: Engines | None = None
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """For B prompts, each step's drawn ids [B] and the logits [B, V] that they were drawn from.
 
-    A draft changes only the speed: every token is drawn from the main reader's logits, with its step's noise.
+    A draft changes only the speed: every token is drawn from the main engine's logits, with its step's noise.
     """
-    readers = readers or Readers(TorchReader(model, capacity_for(model, prompts, options)))
+    engines = engines or Engines(TorchEngine(model, capacity_for(model, prompts, options)))
     texts, step = Texts(prompts, model.network.config.context), 0
     noise = noise_source(options.seed or 0, len(prompts), model.tokenizer.vocab_size)
 
     def choose(logits: Tensor, history: np.ndarray, at: int) -> Tensor:
-        with beside(readers.main):
+        with beside(engines.main):
             scores = adjusted(drawable(model, logits), history, options)
             return draw(filtered(scores, options), noise(at))
 
     while step < options.max_tokens:
-        guessed, draft = texts.ids, readers.draft
+        guessed, draft = texts.ids, engines.draft
         guesses = min(_GUESSES, texts.room, options.max_tokens - step - 1) if draft and step else 0
         for ahead in range(guesses):
             assert draft
             guess = choose(draft.logits(guessed[:, texts.start :])[:, 0], guessed, step + ahead)
             guessed = np.column_stack([guessed, guess.tolist()])
-        for logits in readers.main.logits(guessed[:, texts.start :], guesses + 1).unbind(1):
+        for logits in engines.main.logits(guessed[:, texts.start :], guesses + 1).unbind(1):
             drawn = choose(logits, texts.ids, step)
             yield drawn, logits
             texts.append(drawn.tolist())

@@ -1,165 +1,125 @@
-"""Which engine reads for a model, and getting it ready."""
+"""An engine at work on a batch of texts. It is given the whole window, and computes only what is new."""
 
-import subprocess
-from dataclasses import dataclass, field
-from typing import Any
+from abc import ABC, abstractmethod
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from workbench.core.errors import WorkbenchError
-from workbench.core.events import Fallback, Job, Notice, Progress
-from workbench.core.hub import in_background
-from workbench.core.model.devices import free_bytes
-from workbench.core.model.measured import is_cached, read_cached
+from workbench.core.model.abilities import Ability
+from workbench.core.model.cache import KVCache
+from workbench.core.model.cuda_graphs import CapturedStep
 from workbench.core.model.model import Model
-from workbench.core.model.tensor_files import write_tensors
-from workbench.core.sampling.decoding import Readers
-from workbench.core.sampling.onnx_graph import graph_path, graph_weights
-from workbench.core.sampling.options import SampleOptions
-from workbench.core.sampling.preparing import int8_path, start_child, wait_for_graph
-from workbench.core.sampling.quantizing import TRIAL_TEXT, quantize
-from workbench.core.sampling.readers import CapturedReader, Reader, TorchReader
-
-_WORTH_LOADING = 100  # tokens asked of one set of weights
-_WORTH_A_DRAFT = 30_000_000  # parameters: from here on, reading the weights is most of a step
-_MEMORY_COPIES = 3
 
 
-@dataclass
-class Prepared:
-    """What exists for one set of base weights. Every edited version of the model shares it."""
+class Engine(ABC):
+    label: str
+    uses_torch_threads = True
+    fallback: str | None = None  # something to tell the user, once
 
-    sessions: dict[str, Any] = field(default_factory=dict)  # by kind: onnx, onnx-cuda or int8
-    children: dict[str, subprocess.Popen[bytes]] = field(default_factory=dict)
-    trial_text: Tensor | None = None
-    int8_distance: tuple[float, float] | None = None
-    tokens_asked: int = 0
-    failed: bool = False
+    def __init__(self) -> None:
+        self._read = np.zeros((0, 0), np.int64)
 
+    def logits(self, window: np.ndarray, count: int = 1) -> Tensor:
+        """[B, count, V] at the last positions of a window [B, S], in which -1 pads on the left."""
+        known = 0
+        if len(self._read) == len(window):
+            most = min(self._read.shape[1], window.shape[1] - count)
+            differs = (self._read[:, :most] != window[:, :most]).any(0)
+            known = int(differs.argmax()) if differs.any() else most
+        alike = not known and len(window) > 1 and (window == window[0]).all()  # then one row is read for all
+        rows = window[:1] if alike else window
+        positions = np.maximum((rows >= 0).cumsum(1) - 1, 0)
+        logits = self._advance(np.maximum(rows[:, known:], 0), positions[:, known:], rows >= 0, count)
+        self._read = rows
+        if alike:
+            self.reorder([0] * len(window))
+        return logits.expand(len(window), -1, -1)
 
-def prepared(model: Model) -> Prepared:
-    found: Prepared = model.derived.setdefault("engines", Prepared())
-    return found
+    def reorder(self, rows: list[int]) -> None:
+        self._read = self._read[rows]
+        self._pick(rows)
 
+    @abstractmethod
+    def _advance(self, ids: np.ndarray, positions: np.ndarray, real: np.ndarray, count: int) -> Tensor:
+        """Read ids [B, T] as the last T of the columns `real` [B, S]. The cache holds at least the others."""
 
-def _weights(model: Model) -> dict[str, Tensor]:
-    return graph_weights(model.network, {name: each.float() for name, each in model.network.state_dict().items()})
-
-
-def _session(model: Model, kind: str) -> Job[Any]:
-    if kind in (sessions := prepared(model).sessions):
-        return sessions[kind]
-    from workbench.core.sampling import onnx_engine
-
-    path, weights = (yield from wait_for_graph(model.network.config)), _weights(model)
-    if kind == "int8":
-        stored = None if model.in_training else int8_path(model)
-        if not (parts := read_cached(stored, mapped=True)):
-            parts = yield from quantize(model)
-            if stored:
-                write_tensors(stored, parts)
-        weights |= parts
-        prepared(model).trial_text = parts[TRIAL_TEXT].clone()
-    precision = "int8" if kind == "int8" else "fp32"
-    provider = onnx_engine.CUDA if kind == "onnx-cuda" else onnx_engine.CPU
-    sessions[kind] = yield from in_background(
-        "Loading ONNX Runtime",
-        lambda _: onnx_engine.start_session(*onnx_engine.read_graph(path, weights, precision), provider),
-    )
-    return sessions[kind]
+    @abstractmethod
+    def _pick(self, rows: list[int]) -> None: ...
 
 
-def _onnx_reader(model: Model, kind: str, label: str) -> Job[Reader]:
-    from workbench.core.sampling.onnx_engine import OnnxReader, steering
+class TorchEngine(Engine):
+    label = "torch"
 
-    return OnnxReader((yield from _session(model, kind)), model.network.config, steering(model), label)
+    def __init__(self, model: Model, capacity: int) -> None:
+        super().__init__()
+        model.network.require("Going on from a text", Ability.CAUSAL, Ability.CUTTABLE_CACHE)
+        self._model, self._cache = model, KVCache(capacity)
+
+    def _advance(self, ids: np.ndarray, positions: np.ndarray, real: np.ndarray, count: int) -> Tensor:
+        model, known = self._model, real.shape[1] - ids.shape[1]
+        self._cache = self._cache if known else KVCache(self._cache.capacity)
+        self._cache.cut(known)
+        layout = {} if real.all() else {"mask": model.tensor(real[:, None]), "positions": model.tensor(positions)}
+        return model.logits(ids, model.call(cache=self._cache, **layout), slice(-count, None))
+
+    def _pick(self, rows: list[int]) -> None:
+        self._cache = self._cache.fork(rows)
 
 
-def int8_distance(model: Model) -> Job[tuple[float, float]]:
-    """The mean KL of the int8 model from the exact one, and how often their top tokens agree."""
-    if (known := prepared(model)).int8_distance is None:
-        reader = yield from _onnx_reader(model.base, "int8", "")
-        yield Progress("Measuring the int8 model")
-        text = known.trial_text
-        assert text is not None
-        rough, exact = reader.logits(text.numpy(), text.shape[1]), model.base.packed.logits(text).cpu()
-        rough, exact = rough.log_softmax(-1), exact.log_softmax(-1)
-        agreement = (rough.argmax(-1) == exact.argmax(-1)).float().mean()
-        known.int8_distance = float((exact.exp() * (exact - rough)).sum(-1).mean()), float(agreement)
-    return known.int8_distance
+class _Slots:
+    """A cache whose shapes never change: a step writes one column, named by a tensor, and reads them all."""
+
+    def __init__(self, capacity: int, device: torch.device) -> None:
+        self.length, self.column = capacity - 1, torch.zeros(1, dtype=torch.long, device=device)
+        self.layers: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def write(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        all_keys, all_values = self.layers[layer]
+        return all_keys.index_copy_(2, self.column, keys), all_values.index_copy_(2, self.column, values)
 
 
-class Engines:
-    """Starts on torch unless something faster is loaded or asked for. `improve` moves on when it can."""
+class CapturedEngine(TorchEngine):
+    """For one text. The step for one token is captured as a CUDA graph, which runs with no Python between kernels."""
 
-    def __init__(self, model: Model, options: SampleOptions, capacity: int) -> None:
-        self._model, self._choice, network = model, options.engine, model.network
-        self._single = options.samples * options.beams == 1
-        captured = network.device.type == "cuda" and self._choice == "auto" and self._single
-        reader = CapturedReader if captured and CapturedReader.can_express(model) else TorchReader
-        self.readers = Readers(reader(model if self._single else model.packed, capacity))
-        self._wanted: list[str] = []
-        known = prepared(model)
-        known.tokens_asked += options.max_tokens
-        if self._choice not in ("auto", "torch"):
-            self._wanted = ["onnx", "draft"] if self._choice == "draft" else [self._choice]
-        elif self._choice == "auto" and (
-            "onnx" in known.sessions or (known.tokens_asked >= _WORTH_LOADING and self._suits())
-        ):
-            self._wanted = ["onnx", *["draft"] * (network.config.parameters >= _WORTH_A_DRAFT)]
-        if not self._single and "draft" in self._wanted:
-            self._wanted.remove("draft")  # a batch already shares each reading of the weights
+    label = "CUDA graph"
 
-    def _suits(self) -> bool:
-        model, table = self._model, self._model.network.token_table
-        fits = _MEMORY_COPIES * 4 * model.network.config.parameters < free_bytes(table.device)
-        return table.is_cpu and table.element_size() == 4 and fits and not model.in_training
+    def __init__(self, model: Model, capacity: int) -> None:
+        super().__init__(model, capacity)
+        device = model.network.device
+        self._slots, self._columns = _Slots(capacity, device), torch.arange(capacity, device=device)
+        self._id = torch.zeros(1, 1, dtype=torch.long, device=device)
+        self._logits = torch.zeros(1, 1, model.network.config.vocab_size, device=device)
+        self._captured: CapturedStep | None = None
 
-    @property
-    def label(self) -> str:
-        return self.readers.main.label + " with an int8 draft" * bool(self.readers.draft)
+    @staticmethod
+    def supports(model: Model) -> bool:
+        config = model.network.config
+        by_distance = config.window or config.positions in ("relative", "alibi")
+        return not by_distance and all(x.value is None and not x.is_positional for x in model.interventions)
 
-    def _is_ready(self, kind: str, may_load: bool) -> bool:
-        model, known = self._model, prepared(self._model)
-        if self._choice != "auto" or ("int8" if kind == "draft" else kind) in known.sessions:
-            return True
-        if not may_load or known.failed:
-            return False
-        if is_cached(int8_path(model) if kind == "draft" else graph_path(model.network.config, True)):
-            return True
-        if (last := self._wanted[-1]) not in known.children:
-            source = model.source if last == "draft" and not model.own_cache else ""  # a child fills the shared cache
-            known.children[last] = start_child(model.network.config, source=source, idle=True)
-        known.children[last].poll()
-        return False
+    def _step(self) -> None:
+        column = self._slots.column
+        layout = {"positions": column[None], "columns": self._columns, "mask": (self._columns <= column)[None, None]}
+        network, call = self._model.network, self._model.call(cache=self._slots, **layout)
+        self._logits.copy_(network.unembed(network.run(network.embed(self._id, call), call)))
 
-    def improve(self, may_load: bool) -> Job[bool]:
-        """Whether the readers changed. Without `may_load`, auto takes only what is in memory."""
-        model, before = self._model, len(self._wanted)
-        if self._wanted and any(each.held for each in model.interventions):
-            self._wanted = []
-            if self._choice != "auto":
-                yield Notice("Only torch can pin a neuron or head, so it serves this sample.")
-            return False
-        while self._wanted and self._is_ready(self._wanted[0], may_load):
-            try:
-                yield from self._take(self._wanted.pop(0))
-            except Exception as error:  # ONNX Runtime's errors have no common base
-                if self._choice == "auto":
-                    self._wanted, prepared(model).failed = [], True
-                    yield Fallback(f"A faster engine did not load, so {self.label} goes on: {error}")
-                elif type(error).__module__.startswith("onnxruntime") or self._choice == "onnx-cuda":
-                    raise WorkbenchError(f"The engine {self._choice} does not load here: {error}") from error
-                else:
-                    raise
-        return len(self._wanted) < before
-
-    def _take(self, kind: str) -> Job[None]:
-        if kind == "draft":
-            self.readers.draft = yield from _onnx_reader(self._model, "int8", "")
-            return
-        label = "ONNX Runtime" + " on CUDA" * (kind == "onnx-cuda")
-        if kind == "int8":
-            distance, agreement = yield from int8_distance(self._model)
-            label = f"int8 (mean KL {distance:.1g} from exact, same top token {agreement:.0%})"
-        self.readers.main = yield from _onnx_reader(self._model, kind, label)
+    def _advance(self, ids: np.ndarray, positions: np.ndarray, real: np.ndarray, count: int) -> Tensor:
+        known = real.shape[1] - ids.shape[1]
+        if ids.shape[1] > 1 or not known or self.label == TorchEngine.label:
+            logits = super()._advance(ids, positions, real, count)
+            if self.label != TorchEngine.label:  # the cache may have moved, and a graph knows only addresses
+                self._slots.layers, self._captured = self._cache.cleared_ahead(), None
+            return logits
+        self._id.fill_(int(ids[0, 0]))
+        self._slots.column.fill_(known)
+        self._cache.length = known + 1
+        if self._id.is_cuda:
+            self._captured = self._captured or CapturedStep([self._logits], eager_steps=1)
+            self._captured.run(self._step)
+        else:
+            self._step()
+        if self._captured and self._captured.failure:
+            self.fallback = f"Sampling goes on without a CUDA graph, more slowly: the graph {self._captured.failure}."
+            self.label, self._captured = TorchEngine.label, None
+        return self._logits.clone()

@@ -9,8 +9,8 @@ from onnx import TensorProto, helper
 from torch import Tensor
 
 from workbench.core.model.config import ModelConfig
+from workbench.core.model.networks import blank_network
 from workbench.core.model.tensor_files import write_tensors
-from workbench.core.model.transformer import Transformer
 from workbench.core.sampling.onnx_graph import HEAD, MATRIX, WEIGHTS_FILE, graph_path, graph_weights, trace_graph
 from workbench.core.sampling.quantizing import BLOCK, blank_parts
 
@@ -57,7 +57,7 @@ def _declare(graph: onnx.ModelProto, weights: Mapping[str, Tensor]) -> list[str]
 
 def write_graphs(config: ModelConfig, steerable: bool) -> None:
     """What `read_graph` reads."""
-    traced, blank = trace_graph(config, steerable), Transformer(config)
+    traced, blank = trace_graph(config, steerable), blank_network(config)
     weights, graphs, names = graph_weights(blank, blank.state_dict()), {}, {}
     for precision in ("fp32", "int8")[: 1 + steerable]:
         graph = onnx.load_from_string(traced)

@@ -14,8 +14,8 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.model.config import ModelConfig
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import read_metadata, read_tensors
+from workbench.core.sampling.engines import Engine
 from workbench.core.sampling.onnx_graph import cache_names
-from workbench.core.sampling.readers import Reader
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _SMALL_BYTES = 2**22  # of weights: below this, a second thread costs more than it gives
@@ -44,7 +44,7 @@ def start_session(source: bytes | Path, arrays: Mapping[str, np.ndarray], provid
 
 def steering(model: Model) -> dict[str, np.ndarray]:
     """The model's edits and gains, as the graph's inputs."""
-    config = model.network.config
+    config, call = model.network.config, model.call()
     feed: dict[str, np.ndarray] = {}
     for layer in range(config.layers):
         own = [update for update in model.updates if update.layer == layer]
@@ -53,15 +53,13 @@ def steering(model: Model) -> dict[str, np.ndarray]:
         feed |= {
             f"edit_keys.{layer}": keys.T.contiguous().numpy(),
             f"edit_values.{layer}": values.numpy(),
-            f"neuron_gains.{layer}": np.ones(config.mlp_width, np.float32),
-            f"head_gains.{layer}": np.ones((config.heads, 1, 1), np.float32),
+            f"neuron_gains.{layer}": call.site(f"blocks.{layer}.mlp.post", torch.ones(1, 1, config.mlp_width)).numpy(),
+            f"head_gains.{layer}": call.site(f"blocks.{layer}.attn.z", torch.ones(1, config.heads, 1, 1)).numpy(),
         }
-    for each in model.interventions:
-        feed[f"{each.unit.kind}_gains.{each.unit.layer}"][each.unit.index] = each.level
     return feed
 
 
-class OnnxReader(Reader):
+class OnnxEngine(Engine):
     uses_torch_threads = False
 
     def __init__(self, session: Any, config: ModelConfig, steered: Mapping[str, np.ndarray], label: str) -> None:

@@ -18,10 +18,15 @@ from torch.overrides import TorchFunctionMode
 from workbench.core.model.cache import Past
 from workbench.core.model.config import ModelConfig
 from workbench.core.model.edits import Update
-from workbench.core.model.transformer import Hook, Linear, Pass, Transformer
+from workbench.core.model.interventions import Intervention
+from workbench.core.model.masks import additive
+from workbench.core.model.networks import blank_network, network_with
+from workbench.core.model.passes import Hook, Pass
+from workbench.core.model.products import Linear
+from workbench.core.model.transformer import Transformer
 from workbench.core.storage import cache_dir
 
-_REVISION = 1  # of the graph's inputs and the int8 layout; raising it leaves older cache entries unused
+_REVISION = 2  # of the graph's inputs and the int8 layout; raising it leaves older cache entries unused
 _OPSET = 20
 MATRIX, HEAD = ".matrix", "output"  # the ending of every matrix [inputs, outputs], and the head's name
 WEIGHTS_FILE = "model.onnx.data"
@@ -46,6 +51,11 @@ def cache_names(config: ModelConfig, kind: str) -> list[str]:
 def steering_names(config: ModelConfig) -> list[str]:
     parts = "edit_keys", "edit_values", "neuron_gains", "head_gains"
     return [f"{part}.{layer}" for layer in range(config.layers) for part in parts]
+
+
+def graph_supports(intervention: Intervention) -> bool:
+    """The graph has a gain for each head and neuron."""
+    return intervention.is_dial and intervention.operation == "scale"
 
 
 def graph_weights(network: Transformer, weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -78,7 +88,7 @@ class _InExportableTerms(TorchFunctionMode):
             return x if config.heads == config.kv_heads else x.reshape(x.shape[0], heads, -1, x.shape[3])
 
         scores = regrouped(regrouped(q * config.head_width**-0.5, config.kv_heads) @ k.transpose(2, 3), config.heads)
-        scores = scores + (torch.where(mask, 0.0, -torch.inf) if mask.dtype == torch.bool else mask)
+        scores = scores + additive(mask)
         return regrouped(regrouped(scores.softmax(-1), config.kv_heads) @ v, config.heads)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -89,7 +99,7 @@ class _InExportableTerms(TorchFunctionMode):
         return restated.get(func, func)(*args, **kwargs or {})
 
 
-def _product(owner: nn.Module, bias: Tensor | None, x: Tensor) -> Tensor:
+def _product(owner: nn.Module, x: Tensor, _: Tensor, bias: Tensor | None) -> Tensor:
     product = x @ owner.get_buffer(MATRIX[1:])
     return product if bias is None else product + bias
 
@@ -99,14 +109,14 @@ class _Step(nn.Module):
 
     def __init__(self, config: ModelConfig, steerable: bool) -> None:
         super().__init__()
-        blank = {name: torch.zeros(()).expand(each.shape) for name, each in Transformer(config).state_dict().items()}
-        self.network, self.output, self._steerable = Transformer.with_weights(config, blank), nn.Module(), steerable
+        zeros = {name: torch.zeros(()).expand(each.shape) for name, each in blank_network(config).state_dict().items()}
+        self.network, self.output, self._steerable = network_with(config, zeros), nn.Module(), steerable
         self.output.register_buffer(MATRIX[1:], torch.zeros(()).expand(config.width, config.vocab_size))
-        self.network.head_product = partial(_product, self.output, self.network.head_bias)
+        self.network.head_product = partial(_product, self.output)
         for module in self.network.modules():
             if isinstance(module, Linear):
                 module.register_buffer(MATRIX[1:], torch.zeros(()).expand(module.weight.shape[::-1]))
-                module.product = partial(_product, module, module.bias)
+                module.product = partial(_product, module)
             elif hasattr(module, "activation") and config.activation in _PLAIN_ACTIVATIONS:
                 vars(module)["activation"] = _PLAIN_ACTIVATIONS[config.activation]
 
@@ -134,7 +144,12 @@ def trace_graph(config: ModelConfig, steerable: bool) -> bytes:
         given[name] = torch.zeros(2, config.kv_heads, 1, config.head_width)
         axes |= {name: {0: "batch", 2: "past"}, present: {0: "batch", 2: "total"}}
     if steerable:
-        shapes = [(config.mlp_width, 3), (3, config.width), (config.mlp_width,), (config.heads, 1, 1)] * config.layers
+        shapes = [
+            (config.mlp_width, 3),
+            (3, config.width),
+            (1, 1, config.mlp_width),
+            (1, config.heads, 1, 1),
+        ] * config.layers
         for name, shape in zip(steering_names(config), shapes, strict=True):
             given[name] = torch.zeros(shape)
             axes |= {name: {int("keys" in name): f"rank{name.split('.')[1]}"}} if "edit" in name else {}

@@ -49,7 +49,7 @@ def quantize(model: Model) -> Job[dict[str, Tensor]]:
     length = min(_TOKENS, model.network.config.context - len(prompts[0]))
     columns = [model.tensor(prompts)]
     for drawn, _ in decode(model.packed, prompts, SampleOptions(max_tokens=length, seed=0)):
-        yield Progress("Sampling text to quantize on (once a model)", len(columns), length)
+        yield Progress("Sampling text to quantize on (once per model)", len(columns), length)
         columns.append(drawn[:, None])
     calibration, trial = torch.cat(columns, 1).chunk(2)
     network, parts = model.packed.network, {TRIAL_TEXT: trial.cpu()}
@@ -57,7 +57,7 @@ def quantize(model: Model) -> Job[dict[str, Tensor]]:
     usual = network.final_norm(final)[:, 1:].flatten(0, 1).float().cpu()  # a first position is like no other
     matrices = _matrices(graph_weights(network, network.state_dict()))
     for done, (name, matrix) in enumerate(matrices.items()):
-        yield Progress("Quantizing (once a model)", done, len(matrices))
+        yield Progress("Quantizing (once per model)", done, len(matrices))
         weight = matrix.T.float().cpu()
         if name == HEAD:
             weight = weight - weight.mean(0)  # raising all logits alike changes no probability

@@ -12,7 +12,7 @@ from workbench.core.events import Fallback, Job, Progress
 from workbench.core.model.model import Model
 from workbench.core.sampling.beams import beam_search
 from workbench.core.sampling.decoding import beside, capacity_for, decode, likeliest, stop_at
-from workbench.core.sampling.engines import Engines
+from workbench.core.sampling.engine_choice import EngineChoice
 from workbench.core.sampling.options import Candidate, Drawn, EngineInUse, Sample, SampleOptions, tally
 from workbench.core.settings import MAX_SEED
 from workbench.core.text.prompts import Prompt
@@ -33,17 +33,17 @@ def sample(model: Model, prompt: Prompt, options: SampleOptions, details: bool =
     """Continue a text or ids. Yields EngineInUse, and with `details` a Drawn for each token of each sample."""
     options = replace(options, seed=secrets.randbelow(MAX_SEED) if options.seed is None else options.seed)
     start, searching = model.encode(prompt), options.beams > 1
-    engines = Engines(model, options, capacity_for(model, [start], options))
-    yield from engines.improve(may_load=searching)
-    yield EngineInUse(engines.label)
+    choice = EngineChoice(model, options, capacity_for(model, [start], options))
+    yield from choice.improve(may_load=searching)
+    yield EngineInUse(choice.label)
     if searching:
         began = perf_counter()
-        rows = yield from beam_search(model, start, options, engines.readers.main)
+        rows = yield from beam_search(model, start, options, choice.engines.main)
         count, seconds = len(rows[0]), perf_counter() - began
         for row, ids in enumerate(rows if details else ()):
             yield from _replay(model, start, ids, row)
     else:
-        rows, seconds = yield from _draw_rows(model, start, options, engines, details)
+        rows, seconds = yield from _draw_rows(model, start, options, choice, details)
         count = sum(map(len, rows))
     texts = [_text(model, ids, options.stop) for ids in rows]
     return Sample(
@@ -53,37 +53,37 @@ def sample(model: Model, prompt: Prompt, options: SampleOptions, details: bool =
         seed=options.seed or 0,
         window_slid=len(start) + max(map(len, rows)) - 1 > model.network.config.context,
         ended=any(token in model.end_ids for token in rows[0][-1:]),
-        engine=engines.label,
+        engine=choice.label,
         texts=texts,
         votes=tally(texts, options.vote) if options.samples > 1 else [],
     )
 
 
 def _draw_rows(
-    model: Model, start: list[int], options: SampleOptions, engines: Engines, details: bool
+    model: Model, start: list[int], options: SampleOptions, choice: EngineChoice, details: bool
 ) -> Job[tuple[list[list[int]], float]]:
     rows: list[list[int]] = [[] for _ in range(options.samples)]
     going, began = list(range(len(rows))), perf_counter()
     tail = 1 + _MOST_BYTES * max(map(len, options.stop), default=0)
-    for step, (drawn, logits) in enumerate(decode(model, [start] * len(rows), options, engines.readers)):
+    for step, (drawn, logits) in enumerate(decode(model, [start] * len(rows), options, choice.engines)):
         tokens = drawn.tolist()
-        with beside(engines.readers.main):
+        with beside(choice.engines.main):
             events = [drawn_from(model, logits[row], tokens[row], row) for row in going if details]
         for row in list(going):
             rows[row].append(tokens[row])
             if tokens[row] in model.end_ids or stop_at(model, rows[row][-tail:], options.stop) is not None:
                 going.remove(row)
         yield from events
-        if told := engines.readers.main.fallback:
-            engines.readers.main.fallback = None
-            yield from (Fallback(told), EngineInUse(engines.label))
+        if told := choice.engines.main.fallback:
+            choice.engines.main.fallback = None
+            yield from (Fallback(told), EngineInUse(choice.label))
         yield Progress("Sampling", step + 1, options.max_tokens)
         if not going:
             break
         if step % _LOOK_EVERY == 0 and step + 1 < options.max_tokens:
             paused = perf_counter()
-            if (yield from engines.improve(may_load=True)):
-                yield EngineInUse(engines.label)
+            if (yield from choice.improve(may_load=True)):
+                yield EngineInUse(choice.label)
             began += perf_counter() - paused
     return rows, perf_counter() - began
 

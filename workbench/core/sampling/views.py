@@ -3,8 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
 from workbench.core.events import Job, relabel
+from workbench.core.model.abilities import Ability
+from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import drawable, likeliest
 from workbench.core.sampling.filters import adjusted, filtered
@@ -13,16 +16,15 @@ from workbench.core.sampling.sampler import drawn_from, logits_along, sample
 from workbench.core.text.prompts import Prompt
 
 _SHOWN = 30
+_NEXT_LOGITS = Shelf[Tensor](2)
 
 
 def distribution(model: Model, prompt: Prompt, options: SampleOptions) -> Distribution:
     """The last text's logits are kept, so that turning a dial costs no pass."""
     ids = model.encode(prompt)
-    key = model.edits, model.interventions, ids
-    if model.derived.get("next-logits", (None,))[0] != key:
-        window = [ids[-model.network.config.context :]]
-        model.derived["next-logits"] = key, model.logits(window, logits_at=slice(-1, None))[:, 0]
-    logits = model.derived["next-logits"][1]
+    model.network.require("Sampling", Ability.CAUSAL)
+    window, key = [ids[-model.network.config.context :]], (model.changes, tuple(ids))
+    logits = model.memo.once(_NEXT_LOGITS, lambda: model.logits(window, logits_at=slice(-1, None))[:, 0], key)
     own = logits[0].softmax(-1)
     weights = filtered(adjusted(drawable(model, logits), np.array([ids]), options), options)[0]
     candidates, kept = likeliest(model, own, _SHOWN), weights > 0

@@ -13,7 +13,7 @@ from workbench.core.text.json_tokenizer import JsonTokenizer
 Message = Mapping[str, Any]  # role and content, and perhaps tool_calls
 Tools = Sequence[Mapping[str, Any]] | None
 _BREAK = "\ufdd0"  # a noncharacter, set inside any special token that a message spells, so that it stays text
-# A template comes with a model, so it is not trusted. A real one takes under 100 steps a message.
+# A template comes with a model, so it is not trusted. A real one takes under 100 steps per message.
 _STEPS, _OWN_CHARACTERS, _GROWTH = 1_000_000, 100_000, 10
 
 

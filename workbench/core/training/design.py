@@ -13,7 +13,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "modern": _MODERN,
     "gpt-1": {**_GPT, "norm_place": "after"},
     "gpt-2": _GPT,
-    "gpt-3": _GPT,  # with banded attention in every other layer
+    "gpt-3": _GPT,  # with a sliding window in every other layer
     "llama": {**_MODERN, "activation": "swiglu"},
 }
 
@@ -24,7 +24,14 @@ class Design(Checked):
 
     preset: str = one_of("modern", "Preset", "A known design, at small size.", *_PRESETS)
     positions: str | None = one_of(
-        None, "Positions", "How the model tells places apart.", "learned", "sinusoidal", "relative", "rotary", "alibi"
+        None,
+        "Positions",
+        "How the model tells positions apart; rotary is RoPE.",
+        "learned",
+        "sinusoidal",
+        "relative",
+        "rotary",
+        "alibi",
     )
     norm: str | None = one_of(None, "Norm", "LayerNorm or RMSNorm.", "layer", "rms")
     norm_place: str | None = one_of(
@@ -36,7 +43,7 @@ class Design(Checked):
     kv_heads: int | None = setting(
         None, "KV heads", "Fewer than there are heads gives grouped-query attention.", 1, 256
     )
-    window: int | None = setting(None, "Band", "Every other layer reads only this many tokens.", 1, 8192)
+    window: int | None = setting(None, "Sliding window", "Every other layer reads only this many tokens.", 1, 8192)
     experts: int | None = setting(
         None, "Experts", "Split the neurons among experts, two of which serve each token.", 1, 64
     )

@@ -12,7 +12,7 @@ from workbench.core.training.run_folder import RunFolder
 
 Series = NDArray[np.float64]
 AXES = ("step", "tokens", "seconds")
-UNITS = ("nats a token", "perplexity", "bits a byte")
+UNITS = ("nats per token", "perplexity", "bits per byte")
 _COLUMNS = ("step", "loss", "learning_rate", "gradient_norm", "seconds")
 _OVERFIT_NATS = 0.03
 

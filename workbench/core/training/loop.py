@@ -70,7 +70,7 @@ class Learner(Protocol):
 class Loop:
     def __init__(self, run: RunFolder, trainer: Learner, controls: Controls) -> None:
         self._run, self._trainer, self._controls = run, trainer, controls
-        self._writes = trainer.ranks.leads
+        self._writes = trainer.ranks.is_main
         self._tokenizer = load_json_tokenizer(run.path / "tokenizer.json", run.path.name)
         self._best, self._began = math.inf, 0.0
         self._keeps_last = (trainer.recipe.tuning or {}).get("keep") == "last"

@@ -12,6 +12,7 @@ import torch
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.hub import hub_name, in_background
+from workbench.core.model.abilities import Ability
 from workbench.core.model.devices import free_bytes
 from workbench.core.model.model import Model
 from workbench.core.text.catalog import open_tokenizer
@@ -72,7 +73,8 @@ class Material:
 
 
 def prepare(corpus: Corpus | str | Path, options: TrainOptions, base: Model | None = None) -> Job[Material]:
-    base = base and base.without_head()
+    if base := base and base.without_head():
+        base.network.require("Training", Ability.CAUSAL)
     seed, facts, title = options.seed or 0, [], corpus_name(corpus)
     if corpus == FACT_WORLD:
         facts = invent_facts(seed)

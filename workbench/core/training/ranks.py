@@ -22,7 +22,7 @@ class Ranks:
                 distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """Only the first writes files."""
         return self.rank == 0
 

@@ -219,7 +219,7 @@ class Trained:
     model: Model  # the best checkpoint, which is also what the folder opens as
     folder: Path
     steps: int
-    val_loss: float  # nats a token over the validation split
+    val_loss: float  # nats per token over the validation split
     context: int
     recall: float | None  # on the fact world: the share of facts and phrasings answered right
     kept_step: int | None = None  # whose weights `model` has

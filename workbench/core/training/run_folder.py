@@ -4,16 +4,14 @@ import json
 import re
 import shutil
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tomli_w
 
-from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.core.storage import (
     CONFIG,
@@ -31,7 +29,7 @@ from workbench.core.text.token_store import SPLIT_FILES, Split
 from workbench.core.training.recipe import Metrics, Recipe
 
 if TYPE_CHECKING:
-    from workbench.core.model.model import Model
+    pass
 
 _METRICS = "metrics.jsonl"
 START = "start.safetensors"  # the weights of the model that the run goes on from
@@ -154,16 +152,6 @@ class RunFolder:
             gaps = [after - before for before, after in zip([0, *steps], steps[1:], strict=False)]
             with suppress(PermissionError):  # Windows: it is being looked at, and can go next time
                 self.checkpoint_path(steps.pop(gaps.index(min(gaps)))).unlink()
-
-
-def checkpoints_of(model: "Model") -> dict[int, Callable[[], "Model"]]:
-    """For each checkpoint of the model's run, a function that opens it."""
-
-    def opener(step: int) -> "Model":
-        return core.open_checkpoint(str(model.run_folder), step, str(model.network.device))
-
-    steps = RunFolder(model.run_folder).checkpoints() if model.run_folder else []
-    return {step: partial(opener, step) for step in steps}
 
 
 def _line(metrics: Metrics) -> str:

@@ -6,16 +6,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.loss import mean_loss
 from workbench.core.evaluation.recall import check_answers
 from workbench.core.events import Job, relabel
-from workbench.core.model.devices import choose_device, device_for
+from workbench.core.model.devices import choose_device
 from workbench.core.model.folder import open_model
 from workbench.core.model.model import Model
+from workbench.core.model.networks import network_with
 from workbench.core.model.tensor_files import read_tensors, write_tensors
-from workbench.core.model.transformer import Transformer
 from workbench.core.storage import RECIPE, atomic_folder, require_unused
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.fact_files import FACTS_FILE, write_facts
@@ -40,38 +39,14 @@ def plan_run(
     return (yield from plan((yield from prepare(corpus, options, base)), options, where, uses_bf16(dtype, where), True))
 
 
-def train(
-    corpus: AnyCorpus | None,
-    out: str | Path,
-    options: TrainOptions,
-    *,
-    resume: bool = False,
-    recipe: Recipe | str | Path | None = None,
-    base: Model | None = None,
-    controls: Controls | None = None,
-    shard: bool = False,
-    device: str = "auto",
-    dtype: str = "auto",
+def pretrain(
+    run: RunFolder, ranks: Ranks, bf16: bool, controls: Controls, seconds: float | None, changes: TrainOptions
 ) -> Job[Trained]:
-    """Train on a corpus or `facts`. Yields the Plan, then Metrics for each step and, if asked, Snapshots.
-
-    A `recipe` is followed in place of `options`. Cancelling saves a checkpoint, from which `resume` goes on
-    as if nothing had happened.
-    """
-    run, ranks = RunFolder(out), Ranks((yield from device_for(device)), shard)
-    bf16, seconds = uses_bf16(dtype, ranks.device), None
-    if ranks.leads and not resume:
-        seconds = yield from _create(run, corpus, options, recipe, base, ranks.device, bf16)
-    ranks.wait()
+    """From where the run stands, with any new rate and length in `changes`."""
     recipe = run.recipe()
-    if resume:
-        _check_resumable(recipe, corpus, options)
-    if recipe.tuning:  # tuning lies above this layer, so it is reached by name
-        tuned = yield from core.resume_tuning(out, options.learning_rate, options.steps, controls, device, dtype)
-        return Trained(tuned.model, run.path, tuned.steps, tuned.val_loss, recipe.model.context, None, tuned.kept_step)
-    loop = Loop(run, Pretraining(run, ranks, bf16), controls or Controls())
+    loop = Loop(run, Pretraining(run, ranks, bf16), controls)
     started = describe(recipe, len(run.split().train), ranks.device, bf16, seconds)
-    yield from loop.run(started, *((options.learning_rate, options.steps) if resume else (None, None)))
+    yield from loop.run(started, changes.learning_rate, changes.steps)
     ranks.wait()
 
     best = yield from open_model(run.path, str(ranks.device), "fp32")
@@ -84,7 +59,7 @@ def train(
     return Trained(best, run.path, run.recipe().last_step, val_loss, recipe.context, recall, run.kept_step())
 
 
-def _create(
+def create_run(
     run: RunFolder,
     corpus: AnyCorpus | None,
     options: TrainOptions,
@@ -136,7 +111,7 @@ def _create(
     return seconds
 
 
-def _check_resumable(recipe: Recipe, corpus: AnyCorpus | None, options: TrainOptions) -> None:
+def check_resumable(recipe: Recipe, corpus: AnyCorpus | None, options: TrainOptions) -> None:
     if corpus is not None and Path(recipe.corpus).name != Path(corpus_name(corpus)).name:  # it may have moved
         raise WorkbenchError(f"This run trains on {recipe.corpus}, not {corpus_name(corpus)}.")
     model = recipe.model
@@ -157,10 +132,7 @@ def branch(parent: str | Path, step: int, out: str | Path) -> None:
     source.copy_to(Path(out), source.recipe(), step)
 
 
-def open_checkpoint(folder: str | Path, step: int, device: str = "auto") -> Model:
-    run, where = RunFolder(folder), choose_device(device)
-    if run.recipe().tuning:
-        return core.tuned_checkpoint(run, step, where)
+def pretrained_checkpoint(run: RunFolder, step: int, where: torch.device) -> Model:
     stored = read_tensors(run.checkpoint(step))
     weights = {name: each.to(where) for name, each in stored.items() if not name.startswith("optimizer.")}
-    return model_of(run, run.recipe(), Transformer.with_weights(run.recipe().model, weights), step)
+    return model_of(run, run.recipe(), network_with(run.recipe().model, weights), step)

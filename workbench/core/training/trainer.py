@@ -1,34 +1,33 @@
-"""The weights in training, and one update of them."""
+"""The weights in training. It runs step.py's step repeatably, on several processes, and as a CUDA graph."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.evaluation.loss import token_losses
 from workbench.core.model.config import ModelConfig
 from workbench.core.model.cuda_graphs import CapturedStep
 from workbench.core.model.devices import free_bytes, named_dtype
-from workbench.core.model.transformer import Pass, Transformer
+from workbench.core.model.networks import blank_network, network_with
+from workbench.core.model.transformer import Transformer
 from workbench.core.text.token_store import Stored
+from workbench.core.training.batches import batch_at
 from workbench.core.training.optimizer import Optimizer
 from workbench.core.training.ranks import Ranks, local, own_part, whole
 from workbench.core.training.recipe import Recipe
+from workbench.core.training.step import training_step
 
-_BALANCE_WEIGHT = 0.01
-_EMBEDDING_SPREAD, _HEAD_SPREAD = 0.3, 0.02
+_EMBEDDING_STD, _HEAD_STD = 0.3, 0.02
 _STEPS_BEFORE_CAPTURE = 3
 
 
 def initial_weights(config: ModelConfig, seed: int) -> dict[str, Tensor]:
     generator = torch.Generator().manual_seed(seed)
-    weights, table_spread = {}, _HEAD_SPREAD if config.tied else _EMBEDDING_SPREAD
-    for name, empty in Transformer(config).state_dict().items():
+    weights, table_std = {}, _HEAD_STD if config.tied else _EMBEDDING_STD
+    for name, empty in blank_network(config).state_dict().items():
         if name.endswith("bias") or name == "distance_table":
             weights[name] = torch.zeros(empty.shape)
         elif empty.ndim == 1:
@@ -36,44 +35,9 @@ def initial_weights(config: ModelConfig, seed: int) -> dict[str, Tensor]:
         elif name.endswith((".out.weight", ".down.weight")):  # every block starts as the identity
             weights[name] = torch.zeros(empty.shape)
         else:
-            spread = (
-                config.width**-0.5 if name.startswith("blocks.") else _HEAD_SPREAD if name == "head" else table_spread
-            )
-            weights[name] = torch.randn(empty.shape, generator=generator) * spread
+            std = config.width**-0.5 if name.startswith("blocks.") else _HEAD_STD if name == "head" else table_std
+            weights[name] = torch.randn(empty.shape, generator=generator) * std
     return weights
-
-
-def window_starts(tokens: int, context: int, rng: np.random.Generator) -> NDArray[np.int64]:
-    """Windows laid nearly end to end.
-
-    Exactly so, all would start at one place in a line whose length divides the context, and the model would learn
-    positions in place of the text. So each slips by up to two tokens more than the last.
-    """
-    windows = _windows_in_epoch(tokens, context)
-    slack = tokens - windows * context
-    slips = (rng.integers(slack) + rng.integers(3, size=windows).cumsum()) % slack
-    return np.arange(windows) * context + slips
-
-
-@lru_cache(maxsize=2)
-def _epoch_starts(tokens: int, context: int, seed: int, epoch: int, staggered: bool) -> NDArray[np.int64]:
-    rng = np.random.default_rng([seed, epoch])
-    order = rng.permutation(windows := _windows_in_epoch(tokens, context))
-    if staggered:
-        return window_starts(tokens, context, rng)[order]
-    return order * context + rng.integers(tokens - windows * context)
-
-
-def _windows_in_epoch(tokens: int, context: int) -> int:
-    return max(1, tokens // context - 1)
-
-
-def batch_at(ids: Stored, recipe: Recipe, step: int) -> Tensor:
-    """[batch, context + 1]. It depends on the step alone, so a resumed run needs no state for it."""
-    windows = _windows_in_epoch(len(ids), recipe.context)
-    places = (divmod(step * recipe.batch + row, windows) for row in range(recipe.batch))
-    starts = [_epoch_starts(len(ids), recipe.context, recipe.seed, epoch, recipe.staggered)[n] for epoch, n in places]
-    return torch.from_numpy(ids[np.add.outer(starts, np.arange(recipe.context + 1))].astype(np.int64))
 
 
 def uses_bf16(dtype: str, device: torch.device) -> bool:
@@ -103,7 +67,7 @@ class Trainer:
         self._ids, self._bf16, self.ranks = ids, bf16, ranks
         given = weights or initial_weights(recipe.model, recipe.seed)
         weights = {name: each.to(device, torch.float32, copy=True).contiguous() for name, each in given.items()}
-        self.network = Transformer.with_weights(recipe.model, weights).requires_grad_()
+        self.network = network_with(recipe.model, weights).requires_grad_()
         self._forward = ranks.wrap(self.network)
         self._optimizer = Optimizer(dict(self.network.named_parameters()), recipe)
         # A captured graph reads and writes fixed addresses, so the batch and report have theirs.
@@ -131,7 +95,7 @@ class Trainer:
 
     def snapshot(self) -> Transformer:
         copies = {name: whole(tensor).clone() for name, tensor in self.network.state_dict().items()}
-        return Transformer.with_weights(self.network.config, copies)
+        return network_with(self.network.config, copies)
 
     def restore(self, state: dict[str, Tensor], steps_done: int) -> None:
         for name, tensor in self.state().items():
@@ -155,20 +119,13 @@ class Trainer:
         return loss, norm, None
 
     def _update(self) -> None:
-        self.network.zero_grad()
-        autocast = torch.autocast(self.device.type, torch.bfloat16, self._bf16, cache_enabled=False)
-        imbalances: list[Tensor] = []
-        call = Pass(dropout=self.recipe.dropout, on_imbalance=imbalances.append, mask=self._lines_apart())
-        with torch.enable_grad():
-            with autocast:
-                logits = self._forward(self._batch[:, :-1], call)
-            loss = token_losses(logits, self._batch[:, 1:]).mean()
-            (loss + _BALANCE_WEIGHT * sum(imbalances)).backward()
-        gradients = [each.grad for each in self.network.parameters() if each.grad is not None]
-        norm = whole(torch.nn.utils.get_total_norm(gradients))
+        dropout, mask = self.recipe.dropout, self._lines_apart()
+        loss, norm = training_step(self._forward, self._move_weights, self._batch, dropout, mask, self._bf16)
+        self._report.copy_(torch.stack([self.ranks.mean(loss), whole(norm)]))
+
+    def _move_weights(self) -> None:
         self.mid_update = True
         self._optimizer.step()
-        self._report.copy_(torch.stack([self.ranks.mean(loss.detach()), norm]))
 
     def _lines_apart(self) -> Tensor | None:
         """[rows, T, T]. A prompt is a line with nothing before it, which whole windows would seldom teach."""

@@ -9,8 +9,7 @@ from torch.nn import functional
 
 from workbench.core.model.transformer import Transformer
 from workbench.core.tuning.examples import Example
-from workbench.core.tuning.options import TuneOptions
-from workbench.core.tuning.reading import (
+from workbench.core.tuning.forward import (
     Rows,
     before,
     head_outputs,
@@ -20,6 +19,7 @@ from workbench.core.tuning.reading import (
     row_logs,
     token_logs,
 )
+from workbench.core.tuning.options import TuneOptions
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """What is trained: all weights, LoRA, bottleneck adapters or a prefix. Each folds into a model like any other."""
 
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,8 +8,9 @@ from torch.nn import functional
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.config import ModelConfig
-from workbench.core.model.products import linear
-from workbench.core.model.transformer import TASK_HEAD, Linear, Transformer
+from workbench.core.model.networks import TASK_HEAD, blank_network, network_with
+from workbench.core.model.products import Linear, linear
+from workbench.core.model.transformer import Transformer
 from workbench.core.tuning.options import TuneOptions
 
 LORA_SCALE = 2.0
@@ -53,17 +53,17 @@ class Trainable:
         weights = {name: x for name, x in base.state_dict().items() if not name.startswith(TASK_HEAD)}
         weights = _student(weights, base.config.layers, config.layers)
         inner = replace(config, mlp_width=base.config.mlp_width)
-        for name, blank in Transformer(inner).state_dict().items():
+        for name, blank in blank_network(inner).state_dict().items():
             if name not in weights:
-                spread = {"markers": float(base.token_table.std()), "task_head.bias": 0}.get(name, 0.02)
-                weights[name] = self._random(spread, *blank.shape)
+                std = {"markers": float(base.token_table.std()), "task_head.bias": 0}.get(name, 0.02)
+                weights[name] = self._random(std, *blank.shape)
         own = [
             n
             for n in weights
             if self._part == "all" or n.startswith(TASK_HEAD) or (self._part == "prefix" and "prefix" in n)
         ]
         weights |= {name: weights[name].clone(memory_format=torch.contiguous_format) for name in own}
-        self.network = Transformer.with_weights(inner, weights)
+        self.network = network_with(inner, weights)
         self.parameters |= {name: self.network.get_parameter(name).requires_grad_() for name in own}
         self._linears = {
             n: m for n, m in self.network.named_modules() if isinstance(m, Linear) and n.startswith("blocks.")
@@ -74,11 +74,11 @@ class Trainable:
             elif self._part == "adapters" and ".mlp." in name:
                 self._add_neurons(name, module)
 
-    def _random(self, spread: float, *shape: int) -> Tensor:
-        return (torch.randn(shape, generator=self._generator) * spread).to(self._device)
+    def _random(self, std: float, *shape: int) -> Tensor:
+        return (torch.randn(shape, generator=self._generator) * std).to(self._device)
 
-    def new(self, name: str, spread: float, *shape: int) -> Tensor:
-        self.parameters[name] = self._random(spread, *shape).requires_grad_()
+    def new(self, name: str, std: float, *shape: int) -> Tensor:
+        self.parameters[name] = self._random(std, *shape).requires_grad_()
         return self.parameters[name]
 
     def _add_lora(self, name: str, module: Linear) -> None:
@@ -88,9 +88,9 @@ class Trainable:
             self.new(f"{name}.lora_B", 0, outputs, self._rank),
         )
 
-        def product(x: Tensor) -> Tensor:
+        def product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
             rows = x.flatten(0, -2)
-            plain = linear(rows, module.weight, module.bias)
+            plain = linear(rows, weight, bias)
             factors = (each.to(plain.dtype) for each in (rows @ down.T, up.T))  # autocast skips what is done in place
             return plain.addmm_(*factors, alpha=LORA_SCALE).unflatten(0, x.shape[:-1])
 
@@ -98,13 +98,13 @@ class Trainable:
 
     def _add_neurons(self, name: str, module: Linear) -> None:
         """A bottleneck beside the feed-forward layer (He et al. 2022) is exactly a few more of its neurons."""
-        plain, width = partial(linear, weight=module.weight, bias=module.bias), self.config.width
+        width = self.config.width
         if name.endswith("down"):
             values, rank = self.new(f"{name}.adapter", 0, width, self._rank), self._rank
-            module.product = lambda x: plain(x[..., :-rank]) + x[..., -rank:] @ values.T
+            module.product = lambda x, weight, bias: linear(x[..., :-rank], weight, bias) + x[..., -rank:] @ values.T
         else:
             keys = self.new(f"{name}.adapter", width**-0.5, self._rank, width)
-            module.product = lambda x: torch.cat([plain(x), x @ keys.T], dim=-1)
+            module.product = lambda x, weight, bias: torch.cat([linear(x, weight, bias), x @ keys.T], dim=-1)
 
     @torch.no_grad()
     def merged(self) -> Transformer:
@@ -121,4 +121,4 @@ class Trainable:
                 weights[matrix] = torch.cat([weights[matrix], live[f"{name}.adapter"]], dim=int(name.endswith("down")))
                 if bias in weights and not name.endswith("down"):
                     weights[bias] = functional.pad(weights[bias], (0, self._rank))
-        return Transformer.with_weights(self.config, weights)
+        return network_with(self.config, weights)

@@ -13,8 +13,8 @@ from workbench.core.sampling.decoding import decode
 from workbench.core.sampling.options import SampleOptions
 from workbench.core.settings import MAX_SEED
 from workbench.core.tuning.examples import Example
+from workbench.core.tuning.forward import before, log_chances, residuals_at, token_logs
 from workbench.core.tuning.objectives import Loss, Objective
-from workbench.core.tuning.reading import before, log_chances, residuals_at, token_logs
 
 _EPOCHS, _CLIP, _LAMBDA, _VALUE_WEIGHT = 2, 0.2, 0.95, 0.1
 _AIM, _ADAPTATION, _OVERSHOOT_COST = 0.7, 0.1, 10  # the penalty steers to this share of the target

@@ -14,10 +14,13 @@ import torch
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Notice, Progress
 from workbench.core.inspection.reference_text import reference_text
+from workbench.core.model.abilities import Ability
 from workbench.core.model.config import ModelConfig
 from workbench.core.model.devices import device_for
 from workbench.core.model.folder import open_model
+from workbench.core.model.memo import Memo
 from workbench.core.model.model import Model
+from workbench.core.model.networks import network_with
 from workbench.core.model.tensor_files import read_tensors, write_tensors
 from workbench.core.model.transformer import Transformer
 from workbench.core.storage import FORMAT_VERSION, RECIPE, atomic_folder, read_json_object, require_unused, write_text
@@ -26,17 +29,18 @@ from workbench.core.text.fact_files import FACTS_FILE
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.text.hub_data import fetch, located, spelled
 from workbench.core.text.token_store import SPLIT_FILES, encode_corpus
+from workbench.core.training.batches import window_starts
 from workbench.core.training.loop import Loop, model_of
 from workbench.core.training.recipe import Controls, Plan, Recipe
 from workbench.core.training.run_folder import EXAMPLES, REWARD_WEIGHTS, START, RunFolder
-from workbench.core.training.trainer import uses_bf16, window_starts
+from workbench.core.training.trainer import uses_bf16
 from workbench.core.tuning.conversations import Conversation, said
 from workbench.core.tuning.examples import MARKERS, Example, Material, head_rows, read_material
 from workbench.core.tuning.fact_records import REWARDED_WORD
 from workbench.core.tuning.formatter import Formatter
+from workbench.core.tuning.forward import last_outputs
 from workbench.core.tuning.options import Preview, Tuned, TuneOptions, costs
 from workbench.core.tuning.parts import tuned_config
-from workbench.core.tuning.reading import last_outputs
 from workbench.core.tuning.tuner import Tuner
 
 # AdamW's rate for a model trained here, and for a large one. Preferences need a gentler one.
@@ -48,6 +52,7 @@ _MARKER_LABELS = dict(zip(MARKERS, ("⟨start⟩", "⟨delimiter⟩", "⟨extrac
 
 
 def _material(model: Model, source: str | Path, options: TuneOptions) -> Job[Material]:
+    model.network.require("Tuning", Ability.CAUSAL)
     context = model.network.config.context
     if options.method != "distill":
         yield from fetch(source, options.validation)
@@ -91,15 +96,15 @@ def is_reward_model(model: Model) -> bool:
 def _subject(model: Model, options: TuneOptions) -> Job[tuple[Model, TuneOptions]]:
     """ppo on a reward model means the model that it was made from, against it: a judge is no use as a speaker."""
     if not (options.method == "ppo" and is_reward_model(model)):
-        if model.network.task_head and options.method not in ("classify", "reward"):
+        if model.network.config.outputs and options.method not in ("classify", "reward"):
             yield Notice(f"{model.name} has a task head, which the tuned model will not have.")
         return model, options
     run, options = RunFolder(str(model.run_folder)), replace(options, reward=options.reward or model.source)
     base = str(run.recipe().base)
     yield Notice(f"{model.name} is a reward model, so the model that it was made from, {Path(base).name}, is tuned.")
     config = ModelConfig.from_dict(read_json_object(run.path / EXAMPLES)["base"])
-    network = Transformer.with_weights(config, read_tensors(run.path / START, mapped=True)).to(model.network.device)
-    return replace(model.base, name=Path(base).name, source=base, network=network, own_cache=None, derived={}), options
+    network = network_with(config, read_tensors(run.path / START, mapped=True)).to(model.network.device)
+    return replace(model.base, name=Path(base).name, source=base, network=network, own_cache=None, memo=Memo()), options
 
 
 def _resolved(model: Model, source: str | Path, options: TuneOptions, records: int) -> TuneOptions:
@@ -220,7 +225,10 @@ def resume_tuning(
     if tuner.options.method == "distill":
         scores["teacher's loss"], _ = yield from tuner.score(tuner.base, tuner.validation)
         for name, network in (("student", best.network), ("teacher", tuner.base)):
-            scores |= {f"{name}'s parameters": network.config.parameters, f"{name}'s tokens a second": _speed(network)}
+            scores |= {
+                f"{name}'s parameters": network.config.parameters,
+                f"{name}'s tokens per second": _speed(network),
+            }
     return Tuned(best, run.path, run.recipe().last_step, loss, scores, run.kept_step() or 0)
 
 
@@ -241,7 +249,7 @@ def tuned_checkpoint(run: RunFolder, step: int, device: torch.device) -> Model:
 
 def judge(model: Model, texts: Sequence[str]) -> dict[str, float]:
     """What a tuned head says. A classifier takes a text or a pair; the others a prompt and then its answers."""
-    run = RunFolder(model.run_folder) if model.run_folder and model.network.task_head else None
+    run = RunFolder(model.run_folder) if model.run_folder and model.network.config.outputs else None
     if run is None or not all(each.strip() for each in texts):
         raise WorkbenchError("This needs the run of a classify or reward tuning, and texts that are not empty.")
     stored = json.loads((run.path / EXAMPLES).read_bytes())
@@ -260,7 +268,7 @@ def judge(model: Model, texts: Sequence[str]) -> dict[str, float]:
         rows = [formatter.conversation(asked.then(said("assistant", each)))[0] for each in rest]
     if max(map(len, rows)) > model.network.config.context:
         raise WorkbenchError(f"The text is longer than the model's context of {model.network.config.context} tokens.")
-    outputs = last_outputs(Transformer.with_weights(model.network.config, model.merged_weights()), rows)
+    outputs = last_outputs(network_with(model.network.config, model.merged_weights()), rows)
     if classifies and labels:
         return dict(zip(labels, outputs.sum(0).softmax(0).tolist(), strict=True))
     return dict(zip(rest, (outputs[:, 0].softmax(0) if classifies else outputs[:, 0]).tolist(), strict=True))

@@ -13,6 +13,7 @@ from workbench.core.events import Job, Progress, relabel
 from workbench.core.model.config import ModelConfig
 from workbench.core.model.devices import free_bytes
 from workbench.core.model.model import Model
+from workbench.core.model.networks import network_with
 from workbench.core.model.tensor_files import read_tensors
 from workbench.core.model.transformer import Transformer
 from workbench.core.sampling.decoding import texts_after
@@ -24,11 +25,11 @@ from workbench.core.training.ranks import Ranks
 from workbench.core.training.recipe import Controls, Metrics
 from workbench.core.training.run_folder import BEFORE, EXAMPLES, REWARD_WEIGHTS, START, RunFolder
 from workbench.core.tuning.examples import Example
+from workbench.core.tuning.forward import last_outputs
 from workbench.core.tuning.objectives import Objective
 from workbench.core.tuning.options import TuneOptions, costs
 from workbench.core.tuning.parts import Trainable
 from workbench.core.tuning.ppo import Ppo
-from workbench.core.tuning.reading import last_outputs
 
 _QUICK_VALIDATION, _VALIDATION_BATCH, _PROMPTS, _CLIP_NORM = 48, 16, 2, 1.0
 _SAMPLING = SampleOptions(max_tokens=20, temperature=0)
@@ -60,7 +61,7 @@ class Tuner:
     def _network(self, design: dict[str, object], file: str) -> Transformer:
         stored = read_tensors(self._run.path / file, mapped=True)
         weights = {name: x.to(self.ranks.device, torch.float32) for name, x in stored.items()}
-        return Transformer.with_weights(ModelConfig.from_dict(design), weights)
+        return network_with(ModelConfig.from_dict(design), weights)
 
     def _ppo(self, stored: dict[str, object]) -> Ppo:
         model = model_of(self._run, self.recipe, self.base, 0)
@@ -133,7 +134,7 @@ class Tuner:
 
     def probe(self, model: Model, metrics: Metrics, controls: Controls) -> Job[Metrics]:
         """Greedy text after the first held-out prompts, for the methods that change what the model says."""
-        if model.network.task_head is not None:
+        if model.network.config.outputs is not None:
             return metrics
         distils = self.options.method == "distill"
         prompts = [each.rows[0][:8] if distils else each.prompt for each in self.validation[:_PROMPTS]]

@@ -13,6 +13,7 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QLineEdit, QPushButton, QStackedWidget, QWidget
 
 from workbench.core.errors import WorkbenchError, explain
+from workbench.core.model.abilities import Ability
 from workbench.core.text.prompts import Special
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, ErrorBanner, button, card, column, hint, label, row
@@ -74,8 +75,11 @@ class Panel(UpdatedWhenSeen):
 class ModelPanel(Panel):
     """A panel about the current model. Until there is one, it says what it is for and offers examples."""
 
+    needs: tuple[Ability, ...] = ()  # of the model; on any other, the panel says so
+
     def __init__(self, state: State) -> None:
         super().__init__(state)
+        self._refused = False
         self._picture_jobs = {PICTURE}  # the jobs that are of no use once the panel is hidden
         title, purpose = label(self.title, "title"), hint(state.purposes.get(self.title, ""))
         for each in (title, purpose):
@@ -93,6 +97,11 @@ class ModelPanel(Panel):
         super().set_body(self._pages)
         state.model_changed.connect(self.invalidate)
         state.model_closed.connect(self.forget)
+
+    @property
+    def model(self) -> Model:
+        assert self.state.model
+        return self.state.model
 
     def set_body(self, body: QWidget) -> None:
         self._pages.addWidget(body)
@@ -112,10 +121,17 @@ class ModelPanel(Panel):
         self._pages.setCurrentIndex(1 if self.state.model else 0)
 
     def catch_up(self) -> None:
-        if self.state.model:
-            self.refresh(self.state.model)
-        else:
-            self.fall_behind()
+        model = self.state.model
+        if model and all(map(model.network.can, self.needs)):
+            if self._refused:
+                self.error.hide()
+            self._refused = False
+            self.refresh(model)
+            return
+        self.fall_behind()
+        if model:
+            self._refused = True
+            self.guarded(lambda: model.network.require(self.title, *self.needs))()
 
     def fall_behind(self) -> None:
         for kind in filter(self.has_job, self._picture_jobs):
@@ -189,8 +205,8 @@ class CopyCommand(QPushButton):
     def offer_on(self, model: Model, command: str, *arguments: object, **options: object) -> None:
         if model.edits or model.in_training:
             self.withdraw("This model is not on disk as it is now. Export it, and open the export.")
-        elif any(each.unit.kind == "head" and each.held for each in model.interventions):
-            self.withdraw("A pinned head holds an output that a command cannot name.")
+        elif any(not each.is_dial or each.value is not None for each in model.interventions):
+            self.withdraw("An intervention holds values that a command cannot name.")
         else:
             options["intervene"] = list(map(str, model.interventions))
             self.offer(command, model.source, *arguments, **options)

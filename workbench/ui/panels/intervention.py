@@ -5,7 +5,7 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QSlider, QWidget
 
 from workbench import core
-from workbench.core.model.interventions import Unit
+from workbench.core.model.sites import Unit
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import button, choice, column, label, percent, row
 from workbench.ui.widgets.table import Table
@@ -64,8 +64,12 @@ class InterventionControl(QWidget):
 
     def _show_level(self) -> None:
         model = self._state.model
-        own = next((each for each in model.interventions if each.unit == self._unit), None) if model else None
-        level, pinned = (own.level, own.held is not None) if own else (1.0, False)
+        own = (
+            next((each for each in model.interventions if each.is_dial and each.unit == self._unit), None)
+            if model
+            else None
+        )
+        level, pinned = (own.amount, own.operation == "set") if own else (1.0, False)
         self.reset.setEnabled(own is not None)
         self._level.setText(f"{'=' if pinned else '×'} {level:.1f}")
         if not self.slider.isSliderDown():

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QComboBox
 
+from workbench import core
 from workbench.core.errors import WorkbenchError
-from workbench.core.training.run_folder import checkpoints_of
 from workbench.ui.state import State
 
 if TYPE_CHECKING:
@@ -45,7 +45,9 @@ class OtherModel(QComboBox):
             self._openers[f"{model.name}, unchanged"] = partial(_itself, model.base)
         self._openers |= {each.title: partial(_itself, each) for each in self._state.models if each is not model}
         if model and self.isVisible():
-            self._openers |= {f"{model.name} at step {step:,}": each for step, each in checkpoints_of(model).items()}
+            self._openers |= {
+                f"{model.name} at step {step:,}": each for step, each in core.checkpoints_of(model).items()
+            }
         self.clear()
         self.addItems(list(self._openers))
         self.setCurrentIndex(max(0, self.findText(self._picked)))

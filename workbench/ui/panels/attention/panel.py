@@ -7,7 +7,8 @@ from PySide6.QtWidgets import QCheckBox
 
 from workbench import core
 from workbench.core.inspection.views import HEAD_KINDS, Attention, Floats, ranked_heads
-from workbench.core.model.interventions import Unit
+from workbench.core.model.abilities import Ability
+from workbench.core.model.sites import Unit
 from workbench.ui.panels.attention.head_grid import HeadGrid
 from workbench.ui.panels.attention.lines import AttentionLines
 from workbench.ui.panels.base import CopyCommand, ModelPanel
@@ -39,7 +40,7 @@ _RANKED = 30
 
 
 class AttentionPanel(ModelPanel):
-    title = "Attention"
+    title, needs = "Attention", (Ability.ATTENTION,)
 
     def __init__(self, state: State) -> None:
         super().__init__(state)

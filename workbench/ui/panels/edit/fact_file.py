@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,8 +18,9 @@ from workbench.core.storage import data_dir
 from workbench.core.text.fact_files import FACT_KINDS, FACTS_FILE, preview_facts
 from workbench.core.text.facts import Fact
 from workbench.core.text.records import Items
-from workbench.ui.panels.base import CopyCommand
+from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.edit.fact_source import FactSource
+from workbench.ui.panels.edit.settings import EditSettings
 from workbench.ui.state import WITHDRAWN
 from workbench.ui.widgets.basics import STRETCH, button, column, hint, label, row
 from workbench.ui.widgets.file_box import RECORD_FILES, FileBox
@@ -28,7 +30,6 @@ from workbench.ui.widgets.table import Table
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
-    from workbench.ui.panels.edit.panel import EditPanel
 
 _LAYOUTS = "CounterFact, MQuAKE, KnowEdit, EasyEdit or zsRE, or a table of prompt, subject and target."
 
@@ -39,8 +40,9 @@ class _Extent(Checked):
 
 
 class FactFilePage(QWidget):
-    def __init__(self, panel: EditPanel) -> None:
+    def __init__(self, panel: ModelPanel, settings: EditSettings, trace_file: Callable[[FactSource], None]) -> None:
         super().__init__()
+        self._settings = settings
         self._panel, self._state = panel, panel.state
         self.rows: list[Scores] = []
         self.kept: Kept | None = None
@@ -48,7 +50,9 @@ class FactFilePage(QWidget):
         self._listed: list[Fact] = []
         self._about: tuple[object, ...] = ()
         self.file, self.extent = FileBox("The run's own facts", _LAYOUTS, RECORD_FILES), Form(_Extent, ["limit"])
-        self.trace = button("Trace", "Average the causal traces of these facts.", panel.guarded(self._trace))
+        self.trace = button(
+            "Trace", "Average the causal traces of these facts.", panel.guarded(lambda: trace_file(self._source()))
+        )
         self.score = button(
             "Score each", "Edit, score and undo each fact. Other settings add a column.", panel.guarded(self._score)
         )
@@ -85,9 +89,6 @@ class FactFilePage(QWidget):
         work = replace(self._source(), limit=None).then(lambda found: found, need="")
         self._panel.submit("list facts", work, show, worker="text")
 
-    def _trace(self) -> None:
-        self._panel.locate.start_file(self._source())
-
     def follow(self, model: Model) -> None:
         """A refused edit is on offer only while the model that it was made on is the one shown."""
         if (
@@ -111,23 +112,23 @@ class FactFilePage(QWidget):
         self.verdict.setText(f"Scores of {model.title}, from 0 to 100, with 95% intervals.")
 
     def _score(self) -> None:
-        model, options, source = self._panel.model, self._panel.options(), self._source()
+        model, options, source = self._panel.model, self._settings.options(), self._source()
         self._begin(model, source)
         earlier, log = list(self.rows), data_dir() / "edit-scores.jsonl"
         self.copy.offer_on(
-            model.with_interventions(()), "edit", **source.flags, each=True, **self._panel.flags(options)
+            model.with_interventions(()), "edit", **source.flags, each=True, **self._settings.flags(options)
         )
         show = partial(self._watch, earlier=earlier)
         work = source.then(lambda facts: core.score_each(model, facts, [options], log))
         self._panel.submit("score", work, show, on_event=show)
 
     def _keep_all(self) -> None:
-        model, options, source = self._panel.model, self._panel.options(), self._source()
+        model, options, source = self._panel.model, self._settings.options(), self._source()
         self._panel.cancel_job("score")
         self._begin(model, source)
-        self._panel.editing = model
+        self._settings.editing = model
         self.copy.offer_on(
-            model.with_interventions(()), "edit", **source.flags, out="edited", **self._panel.flags(options)
+            model.with_interventions(()), "edit", **source.flags, out="edited", **self._settings.flags(options)
         )
         work = source.then(lambda facts: core.keep_facts(model, facts, options))
         self._panel.submit("edit", work, partial(self._judge, model), on_event=self._watch)

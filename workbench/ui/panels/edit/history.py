@@ -8,19 +8,21 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem, QWidget
 
 from workbench import core
+from workbench.ui.panels.base import ModelPanel
+from workbench.ui.panels.edit.settings import EditSettings
 from workbench.ui.state import WITHDRAWN
 from workbench.ui.widgets.basics import button, column, hint, literal, row
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
-    from workbench.ui.panels.edit.panel import EditPanel
 
 _PATCHES = "Patches (*.safetensors)"
 
 
 class History(QWidget):
-    def __init__(self, panel: EditPanel) -> None:
+    def __init__(self, panel: ModelPanel, settings: EditSettings) -> None:
         super().__init__()
+        self._settings = settings
         self._panel, state = panel, panel.state
         self.list, self.empty = QListWidget(), hint("Edits are listed here. Untick one to switch it off.")
         self.list.setWordWrap(True)
@@ -67,7 +69,7 @@ class History(QWidget):
         )
 
     def load_from(self, path: str) -> None:
-        model = self._panel.editing = self._panel.model
+        model = self._settings.editing = self._panel.model
         state = self._panel.state
 
         def loaded(patched: Model) -> None:

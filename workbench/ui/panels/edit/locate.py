@@ -11,28 +11,29 @@ from workbench import core
 from workbench.core.events import Notice
 from workbench.core.inspection.views import TRACED, AverageTrace, Trace
 from workbench.core.text.facts import find_subject
-from workbench.ui.panels.base import CopyCommand
+from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.edit.fact_source import FactSource
+from workbench.ui.panels.edit.settings import EditSettings
 from workbench.ui.widgets.basics import STRETCH, choice, column, hint, label, percent, row
 from workbench.ui.widgets.heat_map import HeatMap
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
-    from workbench.ui.panels.edit.panel import EditPanel
 
-_INVITATION = "Locate blurs the subject, restores one state at a time, and maps how much of the answer comes back."
+_INVITATION = "Locate corrupts the subject, restores one state at a time, and maps how much of the answer comes back."
 _KIND = "trace"
 
 
 class LocatePage(QWidget):
-    def __init__(self, panel: EditPanel) -> None:
+    def __init__(self, panel: ModelPanel, settings: EditSettings) -> None:
         super().__init__()
+        self._settings = settings
         self._panel, self._state = panel, panel.state
         self.result: Trace | AverageTrace | None = None
         self._model: Model | None = None
         self.kind = choice("The state that is restored.", "Residual", "Feed-forward", "Attention")
         self.kind.setMinimumContentsLength(12)
-        self.map = HeatMap("layer", "token restored (* is blurred)", "probability of the answer", slanted=False)
+        self.map = HeatMap("layer", "token restored (* is corrupted)", "probability of the answer", slanted=False)
         self.caption, self.copy = label(_INVITATION, wrap=True), CopyCommand()
         self.left_out = hint()
         self.setLayout(column(self.caption, self.left_out, (self.map, 1), row(self.kind, STRETCH, self.copy)))
@@ -57,15 +58,15 @@ class LocatePage(QWidget):
     def _begin(self) -> Model:
         self.forget()
         self._model = self._panel.model
-        self._panel.pages.setCurrentWidget(self)
+        self._settings.page_started.emit(self)
         return self._model
 
     def start(self) -> None:
-        prompt, subject, chosen = self._state.asked, self._panel.subject.text(), self._state.fact
+        prompt, subject, chosen = self._state.asked, self._settings.subject.text(), self._state.fact
         find_subject(self._state.prompt, subject)
         answer, seed = (
             chosen.answer if chosen and chosen.prompt == self._state.prompt else "",
-            self._panel.options().seed,
+            self._settings.options().seed,
         )
         model = self._begin()
         self.copy.offer_on(model, "trace", prompt, subject=subject, answer=answer or None, seed=seed)
@@ -74,7 +75,7 @@ class LocatePage(QWidget):
         )
 
     def start_file(self, source: FactSource) -> None:
-        seed, model = self._panel.options().seed, self._begin()
+        seed, model = self._settings.options().seed, self._begin()
         self.copy.offer_on(model, "trace", **source.flags, seed=seed)
         work = source.then(lambda facts: core.trace_facts(model, facts, seed), need="answer")
         self._panel.submit(_KIND, work, self._show, on_event=self._show)
@@ -82,20 +83,20 @@ class LocatePage(QWidget):
     def _show(self, result: object) -> None:
         kind = TRACED[self.kind.currentIndex()]
         if isinstance(result, Trace):
-            values, blurred = result.maps[kind], range(*result.subject)
-            rows = [text + "*" * (n in blurred) for n, text in enumerate(result.labels)]
+            values, corrupted = result.maps[kind], range(*result.subject)
+            rows = [text + "*" * (n in corrupted) for n, text in enumerate(result.labels)]
             window = f" {result.window} layers are restored at a time." * (kind != TRACED[0] and result.window > 1)
             text = result.doubt or (
-                f"“{result.answer}” has {percent(result.clean)}, and {percent(result.blurred)} with the subject "
-                f"blurred.{window} Click a cell to edit its layer."
+                f"“{result.answer}” has {percent(result.clean)}, and {percent(result.corrupted)} with the subject "
+                f"corrupted.{window} Click a cell to edit its layer."
             )
         elif isinstance(result, AverageTrace):
             values, rows, widths = result.effects[kind], list(result.roles), result.intervals[kind]
             peak = np.unravel_index(np.nanargmax(values[:3]), values[:3].shape)
-            spread = f" ± {widths[peak]:.2f} (95%)" * bool(np.isfinite(widths[peak]))
+            margin = f" ± {widths[peak]:.2f} (95%)" * bool(np.isfinite(widths[peak]))
             text = (
                 f"The mean rise over the {result.known} of {result.asked} facts that the model knows. On the subject, "
-                f"it peaks in layer {peak[1]} at {values[peak]:.2f}{spread}."
+                f"it peaks in layer {peak[1]} at {values[peak]:.2f}{margin}."
             )
         else:
             if isinstance(result, Notice) and self.left_out.text().count("\n") < 2:
@@ -111,5 +112,5 @@ class LocatePage(QWidget):
     def _pick(self, token: int, layer: int) -> None:
         if self.result:
             self.map.mark(token, layer)
-            self._panel.form.boxes["layer"].setText(str(layer))
+            self._settings.form.boxes["layer"].setText(str(layer))
             self._state.select(layer=layer, neuron=None)

@@ -8,13 +8,13 @@ from PySide6.QtWidgets import QWidget
 
 from workbench import core
 from workbench.core.editing.request import RIVAL_COLUMNS, Rival
-from workbench.ui.panels.base import CopyCommand
+from workbench.ui.panels.base import CopyCommand, ModelPanel
+from workbench.ui.panels.edit.settings import EditSettings
 from workbench.ui.widgets.basics import button, column, hint, percent, row
 from workbench.ui.widgets.table import Table
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
-    from workbench.ui.panels.edit.panel import EditPanel
 
 _PURPOSE = (
     "Try the rank-one edit, a new value for the top neuron, fine-tuning the layer, and stating the fact in the "
@@ -23,8 +23,9 @@ _PURPOSE = (
 
 
 class MethodsPage(QWidget):
-    def __init__(self, panel: EditPanel) -> None:
+    def __init__(self, panel: ModelPanel, settings: EditSettings) -> None:
         super().__init__()
+        self._settings = settings
         self._panel = panel
         self.rivals: list[Rival] = []
         self._model: Model | None = None
@@ -52,11 +53,11 @@ class MethodsPage(QWidget):
 
     def _start(self) -> None:
         panel = self._panel
-        model, fact, options = panel.model, panel.fact(), panel.options()
-        own, known = panel.report.own.toPlainText().splitlines(), panel.state.fact
+        model, fact, options = panel.model, self._settings.fact(), self._settings.options()
+        own, known = self._settings.own.toPlainText().splitlines(), panel.state.fact
         self.forget()
         self._model = model
-        named = {"subject": fact[1], "target": fact[2], "compare": True, "probe": own, **panel.flags(options)}
+        named = {"subject": fact[1], "target": fact[2], "compare": True, "probe": own, **self._settings.flags(options)}
         self.copy.offer_on(model.with_interventions(()), "edit", fact[0], **named)
         panel.submit(
             "methods",

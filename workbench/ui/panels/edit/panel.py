@@ -1,25 +1,20 @@
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from PySide6.QtWidgets import QCheckBox, QLineEdit
-
-from workbench.core.editing.request import EditOptions
-from workbench.core.errors import WorkbenchError
-from workbench.core.text.facts import Fact, find_subject
+from workbench.core.model.abilities import Ability
+from workbench.core.text.facts import Fact
 from workbench.ui.panels.base import ModelPanel
-from workbench.ui.panels.corpus_picker import command_words
 from workbench.ui.panels.edit.fact_file import FactFilePage
 from workbench.ui.panels.edit.history import History
 from workbench.ui.panels.edit.locate import LocatePage
 from workbench.ui.panels.edit.methods import MethodsPage
 from workbench.ui.panels.edit.rewrite import RewritePage
+from workbench.ui.panels.edit.settings import EditSettings
 from workbench.ui.panels.fact_table import FactTable
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, card, heading, row, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
-from workbench.ui.widgets.form import Form
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
@@ -34,21 +29,15 @@ _EXAMPLE = Fact(
 
 
 class EditPanel(ModelPanel):
-    title = "Edit"
+    title, needs = "Edit", (Ability.CAUSAL, Ability.ADDITIVE_RESIDUAL)
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self.subject, self.target = QLineEdit(), QLineEdit()
-        self.subject.setToolTip("The words in the prompt that the fact is about.")
-        self.target.setToolTip("What the model should say after the prompt.")
-        self.editing: Model | None = None  # what the newest edit began from
-        self.form = Form(EditOptions, ["layer"])
-        self.on_corpus = QCheckBox("Statistics from the corpus")
-        self.on_corpus.setToolTip("Measure the keys on the corpus chosen in Train, not on the model's own text.")
-        self.report, self.locate = RewritePage(self), LocatePage(self)
-        self.methods, self.fact_file = MethodsPage(self), FactFilePage(self)
+        self.settings = asked = EditSettings(state)
+        self.report, self.locate = RewritePage(self, asked), LocatePage(self, asked)
+        self.methods, self.fact_file = MethodsPage(self, asked), FactFilePage(self, asked, self.locate.start_file)
         self.pages = tabs(Report=self.report, Locate=self.locate, Methods=self.methods, Fact_file=self.fact_file)
-        self.history, self.facts = History(self), FactTable(state, bare=True)
+        self.history, self.facts = History(self, asked), FactTable(state, bare=True)
         self.side = tabs(History=self.history, Memories=self.report.memories, Facts=self.facts)
 
         self.rewrite = button(
@@ -59,35 +48,17 @@ class EditPanel(ModelPanel):
             "Eiffel Tower example", "Fill in a fact that GPT-2 knows.", lambda: state.choose_fact(_EXAMPLE), "quiet"
         )
         settings = settings_card(
-            *(heading("Subject"), self.subject, heading("New answer"), self.target, row(self.trace, self.rewrite)),
-            *(self.example, self.form, self.on_corpus, heading("Your probes"), self.report.own, STRETCH),
+            *(heading("Subject"), asked.subject, heading("New answer"), asked.target, row(self.trace, self.rewrite)),
+            *(self.example, asked.form, asked.on_corpus, heading("Your probes"), asked.own, STRETCH),
         )
         self.set_body(Columns((settings, 19), (card((self.pages, 1)), 55), (card((self.side, 1)), 26)))
-        for box in (self.subject, self.target):
+        for box in (asked.subject, asked.target):
             box.returnPressed.connect(self.rewrite.click)
         self._fill()
         self._source = ""
+        asked.page_started.connect(self.pages.setCurrentWidget)
         state.fact_chosen.connect(self._fill)
         state.bridge.tasks_changed.connect(self._enable)
-
-    @property
-    def model(self) -> Model:
-        assert self.state.model
-        return self.state.model
-
-    def fact(self) -> tuple[str, str, str]:
-        """The prompt, subject and target as they stand."""
-        find_subject(self.state.prompt, self.subject.text())
-        if self.state.special and self.model.tokenizer.special_pattern.search(self.state.prompt):
-            raise WorkbenchError("An edit is made on plain text. Take the special tokens out of the prompt.")
-        return self.state.prompt, self.subject.text(), self.target.text()
-
-    def options(self) -> EditOptions:
-        return replace(self.form.value(), corpus=self.state.corpus if self.on_corpus.isChecked() else None)
-
-    @staticmethod
-    def flags(options: EditOptions) -> dict[str, Any]:
-        return {**vars(options), "corpus": options.corpus and command_words(options.corpus)[0][0]}
 
     def refresh(self, model: Model) -> None:
         if model.source != self._source:
@@ -101,9 +72,9 @@ class EditPanel(ModelPanel):
         self.reveal()
 
     def forget(self) -> None:
-        goes_on = self.has_job("edit") and self.editing and self.state.can_take_edit(self.editing)
+        goes_on = self.has_job("edit") and self.settings.editing and self.state.can_take_edit(self.settings.editing)
         if not goes_on:  # or the edit is of a model that is still open
-            self.editing = None
+            self.settings.editing = None
             self.cancel_job("edit")
             self.report.forget()
             self.fact_file.forget()
@@ -117,5 +88,5 @@ class EditPanel(ModelPanel):
 
     def _fill(self) -> None:
         if fact := self.state.fact:
-            self.subject.setText(fact.subject)
-            self.target.setText(fact.new_answer)
+            self.settings.subject.setText(fact.subject)
+            self.settings.target.setText(fact.new_answer)

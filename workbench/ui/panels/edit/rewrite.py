@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QWidget
 
 from workbench import core
 from workbench.core.editing.request import Edited, Report, SearchStep
 from workbench.core.text.tokenizer import visible
-from workbench.ui.panels.base import CopyCommand
+from workbench.ui.panels.base import CopyCommand, ModelPanel
+from workbench.ui.panels.edit.settings import EditSettings
 from workbench.ui.state import WITHDRAWN
 from workbench.ui.theme import theme
 from workbench.ui.widgets.bars import Bars
@@ -20,22 +21,19 @@ from workbench.ui.widgets.table import Table
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
-    from workbench.ui.panels.edit.panel import EditPanel
 
 _INVITATION = "Write a prompt that stops just before the answer. Then name its subject and a new answer."
 _REDRAW_MILLISECONDS = 200
 
 
 class RewritePage(QWidget):
-    def __init__(self, panel: EditPanel) -> None:
+    def __init__(self, panel: ModelPanel, settings: EditSettings) -> None:
         super().__init__()
+        self._settings = settings
         self._panel, self._state = panel, panel.state
         self.result: Edited | None = None
         self.moved: Report | None = None
         self._base: Model | None = None
-        self.own = QPlainTextEdit(placeholderText="The tallest building in Rome is", tabChangesFocus=True)
-        self.own.setToolTip("Prompts of your own, one to a line. The report says whether the new answer follows them.")
-        self.own.setMaximumHeight(theme.px(72))
         self.verdict, self.copy, self.texts = label(_INVITATION, wrap=True), CopyCommand(), hint()
         self.insist = button("Keep it anyway", "Apply this edit despite its fault.", self._keep)
         self.again = button("Ask again", "Ask the probes again, with yours as they stand.", self._probe, "quiet")
@@ -86,11 +84,11 @@ class RewritePage(QWidget):
         self.copy.withdraw("There is no result yet.")
 
     def start(self) -> None:
-        model, fact, options = self._panel.model, self._panel.fact(), self._panel.options()
+        model, fact, options = self._panel.model, self._settings.fact(), self._settings.options()
         self._clear("Working…")
-        self._base = self._panel.editing = model
-        self._panel.pages.setCurrentWidget(self)
-        named = {"subject": fact[1], "target": fact[2], "out": "edited", **self._panel.flags(options)}
+        self._base = self._settings.editing = model
+        self._settings.page_started.emit(self)
+        named = {"subject": fact[1], "target": fact[2], "out": "edited", **self._settings.flags(options)}
         self.copy.offer_on(model.with_interventions(()), "edit", fact[0], **named)
         self._panel.error.hide()
         self._state.bridge.submit(
@@ -137,7 +135,7 @@ class RewritePage(QWidget):
         self.verdict.setText(
             f"The answer was “{result.before.said}” and is now “{result.after.said}”: "
             f"{percent(result.before.probability)} became {percent(result.after.probability)}. "
-            f"Layer {result.layer}, {result.variant}, {result.seconds:.1f}\xa0s. Perplexity on other text: "
+            f"By {result.made_by}, in {result.seconds:.1f}\xa0s. Perplexity on other text: "
             f"{result.perplexity_before:.2f} before, {result.perplexity_after:.2f} after."
             + " These figures leave out the interventions."
             * bool(result.model.interventions)
@@ -146,7 +144,7 @@ class RewritePage(QWidget):
 
     def _probe(self) -> None:
         if result := self.result:
-            own, fact = self.own.toPlainText().splitlines(), self._state.fact
+            own, fact = self._settings.own.toPlainText().splitlines(), self._state.fact
             work = lambda: core.edit_report(result.model, own, fact)  # noqa: E731
             self._panel.submit("edit report", work, self._show, on_event=self._show)
 

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from workbench.core.model.abilities import Ability
 from workbench.ui.panels.base import ModelPanel
 from workbench.ui.panels.evaluate.task_page import TaskPage
 from workbench.ui.panels.evaluate.text_page import TextPage
@@ -9,21 +10,16 @@ from workbench.ui.state import State
 from workbench.ui.widgets.basics import tabs
 
 if TYPE_CHECKING:
-    from workbench.core.model.model import Model
+    pass
 
 
 class EvaluatePanel(ModelPanel):
     """A result is a record of one model, and names it, so it stays when the model moves on."""
 
-    title = "Evaluate"
+    title, needs = "Evaluate", (Ability.CAUSAL,)
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self.task, self.text = TaskPage(self), TextPage(self)
         self.pages = tabs(Tasks=self.task, Text_and_compression=self.text)
         self.set_body(self.pages)
-
-    @property
-    def model(self) -> Model:
-        assert self.state.model
-        return self.state.model

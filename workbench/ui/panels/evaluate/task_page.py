@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtWidgets import QWidget
 
@@ -13,8 +13,7 @@ from workbench.core.evaluation.results import CurvePoint, Outcome, Rate, TaskRes
 from workbench.core.evaluation.tasks import Task, TaskOptions, read_task
 from workbench.core.events import Job
 from workbench.core.text.hub_data import once_fetched
-from workbench.core.training.run_folder import checkpoints_of
-from workbench.ui.panels.base import CopyCommand
+from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.evaluate.task_form import TaskForm
 from workbench.ui.panels.other_model import OtherModel
 from workbench.ui.theme import theme
@@ -22,9 +21,6 @@ from workbench.ui.widgets.basics import STRETCH, Shown, button, card, column, he
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.table import Table
-
-if TYPE_CHECKING:
-    from workbench.ui.panels.evaluate.panel import EvaluatePanel
 
 _INVITATION = "Press Evaluate. Each model that you try on the same task adds a row."
 
@@ -34,7 +30,7 @@ def _tail(prompt: str) -> str:
 
 
 class TaskPage(QWidget):
-    def __init__(self, panel: EvaluatePanel) -> None:
+    def __init__(self, panel: ModelPanel) -> None:
         super().__init__()
         self._panel, guarded = panel, panel.guarded
         self.results: list[TaskResult] = []
@@ -134,7 +130,7 @@ class TaskPage(QWidget):
         def job(task: Task, options: TaskOptions) -> Job[list[CurvePoint]]:
             if axis == "shots":
                 return core.shots_curve(model, task, options)
-            return core.checkpoint_curve(checkpoints_of(model), task, options)
+            return core.checkpoint_curve(core.checkpoints_of(model), task, options)
 
         def show(event: object) -> None:
             if isinstance(event, CurvePoint):

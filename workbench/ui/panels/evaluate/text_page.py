@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
@@ -11,7 +9,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.options import TextOptions
 from workbench.core.evaluation.results import Compressed, TextResult
 from workbench.core.events import Job
-from workbench.ui.panels.base import CopyCommand
+from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.corpus_picker import CorpusPicker, command_words, short_name
 from workbench.ui.theme import theme
 from workbench.ui.widgets.bars import Bars
@@ -20,14 +18,11 @@ from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.table import Table
 
-if TYPE_CHECKING:
-    from workbench.ui.panels.evaluate.panel import EvaluatePanel
-
 _COMPRESSED_CHARACTERS, _FIRST_TOKENS = 2000, 8192
 
 
 class TextPage(QWidget):
-    def __init__(self, panel: EvaluatePanel) -> None:
+    def __init__(self, panel: ModelPanel) -> None:
         super().__init__()
         self._panel, self._state = panel, panel.state
         self.results: list[tuple[str, TextResult]] = []
@@ -39,10 +34,10 @@ class TextPage(QWidget):
         )
         self.squeeze = button("Compress", "Compress the start of the corpus, and restore it.", self._compress)
         self.summary = Table(
-            {"Model": 0, "Corpus": 90, "Tokens": 64, "Window/stride": 100, "Perplexity": 76, "Bits a byte": 80}
+            {"Model": 0, "Corpus": 90, "Tokens": 64, "Window/stride": 100, "Perplexity": 76, "Bits per byte": 80}
         )
         self.summary.setFixedHeight(theme.px(130))
-        self.passages, self.copy = Table({"Nats a token": 90, "Passage": 0}), CopyCommand()
+        self.passages, self.copy = Table({"Nats per token": 90, "Passage": 0}), CopyCommand()
         self.passages.setToolTip("Click a passage to make it the prompt.")
         self.sizes = Bars(lambda size: f"{size:,.0f} bytes", full=None)
         self.verdict = hint(

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QFrame, QLineEdit
 from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.core.inspection.views import Indexed, NeuronPage
-from workbench.core.model.interventions import Unit
+from workbench.core.model.sites import Unit
 from workbench.core.settings import DEFAULT_INDEX_TOKENS
 from workbench.ui.panels.intervention import InterventionControl
 from workbench.ui.state import State

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QCheckBox, QLineEdit
 
 from workbench import core
 from workbench.core.inspection.views import Findings, Memories, Neuron
-from workbench.core.model.interventions import Unit
+from workbench.core.model.sites import Unit
 from workbench.ui.panels.base import AnswerBox, CopyCommand, ModelPanel
 from workbench.ui.panels.memory.neuron_page import NeuronView
 from workbench.ui.state import State

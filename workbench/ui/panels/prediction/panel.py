@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QLineEdit
 
 from workbench import core
 from workbench.core.inspection.views import Contributions, Lens, Surprise
-from workbench.core.model.interventions import Unit
+from workbench.core.model.sites import Unit
 from workbench.ui.panels.base import AnswerBox, CopyCommand, ModelPanel
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import Shown, card, column, hint, percent, row, tabs

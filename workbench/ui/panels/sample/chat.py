@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QTimer
@@ -10,8 +11,9 @@ from PySide6.QtWidgets import QLineEdit, QTextEdit, QWidget
 
 from workbench import core
 from workbench.core.errors import WorkbenchError
-from workbench.core.sampling.options import Drawn, Sample
+from workbench.core.sampling.options import Drawn, Sample, SampleOptions
 from workbench.core.text.chat import chat_ids, chat_text, template_of
+from workbench.ui.panels.base import ModelPanel
 from workbench.ui.panels.sample.text import CATCH_UP_MILLISECONDS, chip_of
 from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import button, column, hint, row, tabs
@@ -19,14 +21,14 @@ from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
-    from workbench.ui.panels.sample.panel import SamplePanel
 
 _NO_TEMPLATE = "This model has no chat template. Open one that has, such as SmolLM2-135M-Instruct, or tune one."
 
 
 class ChatPage(QWidget):
-    def __init__(self, panel: SamplePanel) -> None:
+    def __init__(self, panel: ModelPanel, options: Callable[[], SampleOptions]) -> None:
         super().__init__()
+        self._options = options
         self._panel = panel
         self.messages: list[dict[str, str]] = []
         self._reply: list[int] = []
@@ -69,7 +71,7 @@ class ChatPage(QWidget):
         state.set_prompt(chat_text(state.model.tokenizer, self._with_system(self.messages), reply=False), special=True)
 
     def start(self) -> None:
-        model, options = self._panel.state.model, self._panel.options()
+        model, options = self._panel.state.model, self._options()
         assert model
         if not self.message.text().strip():
             raise WorkbenchError("Write a message first.")
@@ -80,7 +82,7 @@ class ChatPage(QWidget):
         self.message.clear()
         self.sent.set_chips([Chip(model.tokenizer.label(token), f"id {token}", 0.0) for token in ids])
         self._write()
-        watch = self._panel.watching(lambda event: self._add(event, model))
+        watch = self._panel.state.noting_engine(lambda event: self._add(event, model))
         self._panel.submit("sample", lambda: core.sample(model, ids, options), self._finish, on_event=watch)
 
     def _add(self, event: object, model: Model) -> None:
@@ -95,7 +97,7 @@ class ChatPage(QWidget):
         self.messages[-1]["content"] = result.text
         cut = "" if result.ended else " The answer was cut off: raise Tokens for longer ones."
         slid = " The conversation outgrew the context, so its start was dropped." * result.window_slid
-        self.note.setText(f"{result.tokens_per_second:,.0f} tokens a second on {result.engine}.{cut}{slid}")
+        self.note.setText(f"{result.tokens_per_second:,.0f} tokens per second on {result.engine}.{cut}{slid}")
         self._write()
 
     def _write(self) -> None:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
 from workbench.core.events import Job
-from workbench.core.sampling.options import Contrast
+from workbench.core.sampling.options import Contrast, SampleOptions
+from workbench.ui.panels.base import ModelPanel
 from workbench.ui.panels.other_model import OtherModel
 from workbench.ui.widgets.basics import column, heading, hint, label, percent, row
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
-
-if TYPE_CHECKING:
-    from workbench.ui.panels.sample.panel import SamplePanel
 
 _INVITATION = (
     "Choose another model and press Sample. Both draw with the same noise, so they part only where they differ."
@@ -23,8 +21,9 @@ _MARKED = 3
 
 
 class ComparePage(QWidget):
-    def __init__(self, panel: SamplePanel) -> None:
+    def __init__(self, panel: ModelPanel, options: Callable[[], SampleOptions]) -> None:
         super().__init__()
+        self._options = options
         self._panel = panel
         self.result: list[Contrast] = []
         self.other, self.note = OtherModel(panel.state), hint(_INVITATION)
@@ -39,7 +38,7 @@ class ComparePage(QWidget):
         self.other.follow()
 
     def start(self) -> None:
-        model, prompt, options = self._panel.state.model, self._panel.state.asked, self._panel.options()
+        model, prompt, options = self._panel.state.model, self._panel.state.asked, self._options()
         assert model
         open_other, titles = self.other.opener(), (model.title, self.other.currentText())
 

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -8,7 +7,8 @@ from PySide6.QtWidgets import QLineEdit
 
 from workbench import core
 from workbench.core.errors import WorkbenchError
-from workbench.core.sampling.options import Distribution, EngineInUse, SampleOptions
+from workbench.core.model.abilities import Ability
+from workbench.core.sampling.options import Distribution, SampleOptions
 from workbench.ui.panels.base import ModelPanel
 from workbench.ui.panels.sample.chat import ChatPage
 from workbench.ui.panels.sample.compare import ComparePage
@@ -26,7 +26,7 @@ _DIALS = {"temperature": 2.0, "top_k": 100, "top_p": 1.0, "min_p": 1.0, "repetit
 
 
 class SamplePanel(ModelPanel):
-    title = "Sample"
+    title, needs = "Sample", (Ability.CAUSAL,)
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
@@ -35,7 +35,8 @@ class SamplePanel(ModelPanel):
         self.stop = QLineEdit(placeholderText="Stop at, such as .|\\n")
         self.stop.setToolTip("The text ends before any of these. Separate them with |, and write \\n for a line break.")
         self.start = button("Sample", "Start, or stop.", self.guarded(self._toggle), "primary")
-        self.text, self.compare, self.chat = TextPage(self), ComparePage(self), ChatPage(self)
+        self.text, self.compare = TextPage(self, self.options), ComparePage(self, self.options)
+        self.chat = ChatPage(self, self.options)
         self.step = button("Step", "Draw one more token.", self.guarded(self.text.step))
         self.pages = tabs(Text=self.text, Compare=self.compare, Chat=self.chat)
         self.bars, self._caption, self._kept = Bars(full=None), label("Next token", "heading", wrap=True), hint()
@@ -49,6 +50,8 @@ class SamplePanel(ModelPanel):
         self.set_body(Columns((settings, 20), (card((self.pages, 1)), 57), (detail, 23)))
         self.bars.chosen.connect(lambda place: self.guarded(lambda: self._take(place))())
         self.form.changed.connect(self.look_ahead)
+        self.text.moved.connect(self.look_ahead)
+        self.text.started.connect(lambda: self.pages.setCurrentWidget(self.text))
         state.prompt_changed.connect(self.invalidate)
         state.bridge.tasks_changed.connect(self._label_button)
 
@@ -95,7 +98,7 @@ class SamplePanel(ModelPanel):
     def _take(self, place: int) -> None:
         if self.shown:
             self.pages.setCurrentWidget(self.text)
-            self.text.branch(self.shown.candidates[place])
+            self.text.branch(self.shown.candidates[place], self.shown)
 
     def _label_button(self) -> None:
         busy = self.has_job("sample")
@@ -107,13 +110,3 @@ class SamplePanel(ModelPanel):
             self.stop_job("sample")
         else:
             (self.text, self.compare, self.chat)[self.pages.currentIndex()].start()
-
-    def watching(self, on_event: Callable[[object], None]) -> Callable[[object], None]:
-        """The handler, with the engine named in the status bar."""
-
-        def handle(event: object) -> None:
-            if isinstance(event, EngineInUse):
-                self.state.engine = event.label
-            on_event(event)
-
-        return handle

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFileDialog, QTreeWidget, QTreeWidgetItem, QWidget
 
 from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Notice
-from workbench.core.sampling.options import BeamStep, Candidate, Drawn, Sample, SampleOptions
+from workbench.core.sampling.options import BeamStep, Candidate, Distribution, Drawn, Sample, SampleOptions
 from workbench.core.sampling.tree import SampleTree
 from workbench.core.text.prompts import Prompt, as_prompt
-from workbench.ui.panels.base import CopyCommand
+from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.sample.beam_view import BeamView
 from workbench.ui.widgets.basics import STRETCH, button, choice, column, hint, holder, percent, row, scrolling, tabs
 from workbench.ui.widgets.table import Table
@@ -23,7 +24,6 @@ from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
 if TYPE_CHECKING:
     from workbench.core.model.model import Model
-    from workbench.ui.panels.sample.panel import SamplePanel
 
 _FULL_SHADE_BITS, _TITLE_TOKENS, _TREES = 10, 16, "Trees of samples (*.json)"
 CATCH_UP_MILLISECONDS = 100
@@ -40,8 +40,11 @@ def chip_of(drawn: Drawn, by_entropy: bool = False) -> Chip:
 class TextPage(QWidget):
     """A sample is a record of one draw, so it stays when the model or prompt moves on, and says whose it is."""
 
-    def __init__(self, panel: SamplePanel) -> None:
+    moved, started = Signal(), Signal()  # to another token; a new sample
+
+    def __init__(self, panel: ModelPanel, options: Callable[[], SampleOptions]) -> None:
         super().__init__()
+        self._options = options
         self._panel, self._state = panel, panel.state
         self.result: Sample | None = None
         self.tree: SampleTree | None = None
@@ -66,7 +69,7 @@ class TextPage(QWidget):
         self.setLayout(column(tools, self.origin, (self.tokens, 3), self.note, (self.below, 2)))
         self._catch_up = QTimer(self, singleShot=True, interval=CATCH_UP_MILLISECONDS)
         self._catch_up.timeout.connect(self._show_new_tokens)
-        self.tokens.chosen.connect(panel.look_ahead)
+        self.tokens.chosen.connect(self.moved)
         self.shading.currentIndexChanged.connect(lambda: self._select(self.current))
         self.branches.currentItemChanged.connect(
             lambda item: self._select(item and item.data(0, Qt.ItemDataRole.UserRole))
@@ -114,28 +117,28 @@ class TextPage(QWidget):
         return self.tree
 
     def start(self) -> None:
-        model, options = self._state.model, self._panel.options()
+        model, options = self._state.model, self._options()
         assert model
         tree = self._tree_for(model)
         self._grow(model, [tree.add(model.title) for _ in range(max(options.samples, options.beams))], options)
 
     def step(self) -> None:
-        self._panel.pages.setCurrentWidget(self)
+        self.started.emit()
         self._go_on(None, 1)
 
-    def branch(self, token: Candidate) -> None:
-        self._go_on(token, None)
+    def branch(self, token: Candidate, among: Distribution) -> None:
+        self._go_on(Drawn(token, among.candidates[:10], among.entropy), None)
 
-    def _go_on(self, token: Candidate | None, count: int | None) -> None:
+    def _go_on(self, token: Drawn | None, count: int | None) -> None:
         """From the chosen token, or else the end of the text."""
-        model, options = self._state.model, replace(self._panel.options(), samples=1, beams=1)
+        model, options = self._state.model, replace(self._options(), samples=1, beams=1)
         assert model
         self._panel.stop_job("sample")
         tree, at, place = self._tree_for(model), self.tokens.selected, self.current
         if place is None or at is not None or tree.branches[place].model != model.title:
             place = tree.add(model.title, place, len(self._path) if at is None else at)
-        if token and (shown := self._panel.shown):
-            tree.branches[place].tokens.append(Drawn(token, shown.candidates[:10], shown.entropy))
+        if token:
+            tree.branches[place].tokens.append(token)
         if options.seed is not None:  # or every step would meet the same noise
             options = replace(options, seed=(options.seed + len(tree.path(place))) % 2**31)
         self._grow(model, [place], replace(options, max_tokens=count or options.max_tokens))
@@ -153,7 +156,7 @@ class TextPage(QWidget):
             "sample",
             lambda: core.sample(model, ids, options),
             lambda result: self._finish(result, model, options, ids),
-            on_event=self._panel.watching(self._add),
+            on_event=self._panel.state.noting_engine(self._add),
             on_stop=lambda: self._list(self.current),
         )
 
@@ -177,7 +180,7 @@ class TextPage(QWidget):
         self.result = result
         slid = f" The text outgrew the context of {model.network.config.context} tokens, so the window slid."
         self.note.setText(
-            f"{result.tokens_per_second:,.0f} tokens a second on {result.engine}, seed {result.seed}. "
+            f"{result.tokens_per_second:,.0f} tokens per second on {result.engine}, seed {result.seed}. "
             f"Click a token, then one of its rivals to branch.{slid * result.window_slid}"
         )
         self.votes.set_rows(result.votes)
@@ -227,7 +230,7 @@ class TextPage(QWidget):
             self.origin.setText(
                 f"By {self.tree.branches[place].model}, after “{'…' * (len(prompt) > 200)}{prompt[-200:]}”"
             )
-            self._panel.look_ahead()
+            self.moved.emit()
 
     def _text(self, count: int | None = None) -> str:
         model, tree = self._state.model, self.tree

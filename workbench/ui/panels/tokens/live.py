@@ -203,7 +203,7 @@ class LivePage(Page):
 
 def _counts(cut: Cut) -> str:
     text = f"{len(cut.ids):,} tokens · {len(cut.text):,} characters · {cut.byte_count:,} bytes"
-    text += f" · {cut.byte_count / len(cut.ids):.2f} bytes a token" if len(cut.ids) else ""
+    text += f" · {cut.byte_count / len(cut.ids):.2f} bytes per token" if len(cut.ids) else ""
     return text + f" · text changed or dropped in {cut.changes:,} places (underlined)" * bool(cut.changes)
 
 

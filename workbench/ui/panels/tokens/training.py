@@ -44,7 +44,7 @@ class TrainingPage(Page):
         )
         self.save = button("Save as…", "Write a copy to a new folder.", self._save)
         self.status = hint("Learn a vocabulary from the corpus, and see how compression grows with its size.")
-        self.plot = CurvePlot("vocabulary size", "bytes a token, on held-out text", rising=True)
+        self.plot = CurvePlot("vocabulary size", "bytes per token, on held-out text", rising=True)
         self._points: dict[str, list[tuple[int, float]]] = {}
         self.copy = CopyCommand()
         self._plotted: Corpus | str | None = None
@@ -98,7 +98,7 @@ class TrainingPage(Page):
         self.result, last = result, result.curve[-1]
         unknown = f", and {last.unknown_share:.2%} of them unknown" * bool(last.unknown_share)
         self.status.setText(
-            f"{last.vocab_size:,} tokens give {last.bytes_per_token:.2f} bytes a token{unknown}. "
+            f"{last.vocab_size:,} tokens give {last.bytes_per_token:.2f} bytes per token{unknown}. "
             f"Saved as {self._folder.name}, which is now in the lists of tokenizers. {self._notice}"
         )
         self._enable()

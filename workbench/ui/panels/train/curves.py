@@ -11,7 +11,7 @@ from workbench.ui.widgets.basics import choice, column, label, row
 from workbench.ui.widgets.curves import Curve, CurvePlot
 
 _LOSS, _INDUCTION, _PINS = "loss", "induction score", "pinned answers"
-_MEASURES = (_LOSS, "learning rate", "gradient norm", "tokens a second", _INDUCTION, _PINS)
+_MEASURES = (_LOSS, "learning rate", "gradient norm", "tokens per second", _INDUCTION, _PINS)
 _SCORES = ("accuracy", "reward", "KL")
 
 
@@ -21,7 +21,7 @@ class RunCurves(QWidget):
         self._watcher = watcher
         self.measure, self.unit = (
             choice("What to plot.", *((_LOSS, *_SCORES, *_MEASURES[1:4]) if tuning else _MEASURES)),
-            choice("Bits a byte compare across tokenizers.", *UNITS),
+            choice("Bits per byte compare across tokenizers.", *UNITS),
         )
         self.axis = choice("What to plot it against.", *AXES)
         self.log_x, self.log_y, self.smoothing = (
@@ -56,7 +56,7 @@ class RunCurves(QWidget):
         if not self.isVisible():
             return
         measure, axis = self.measure.currentText(), self.axis.currentText()
-        tuned = any(each.recipe.tuning for each in self._watcher.histories)  # its loss may not be in nats a token
+        tuned = any(each.recipe.tuning for each in self._watcher.histories)  # its loss may not be in nats per token
         self.unit.setVisible(not tuned)
         self.unit.setEnabled(measure == _LOSS)
         title = f"loss ({self.unit.currentText()})" if measure == _LOSS and not tuned else measure

@@ -33,7 +33,7 @@ class ScalingPage(QWidget):
             "Nine small runs on the corpus give a law, which predicts a tenth, larger run. It takes a minute or two."
         )
         self.plot = CurvePlot("", "")
-        self.plot.set_axes("parameters in the blocks", "validation loss (nats a token)", True, True)
+        self.plot.set_axes("parameters in the blocks", "validation loss (nats per token)", True, True)
         self.plot.put_legend_below()
         self.setLayout(column(row((self.note, 1), self.start), (self.plot, 1)))
 

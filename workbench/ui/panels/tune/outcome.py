@@ -71,7 +71,7 @@ class HeadBox(QWidget):
             signal.connect(lambda: self.follow(self._state.model) if self._state.model else None)
 
     def follow(self, model: Model) -> None:
-        self.setVisible(model.network.task_head is not None)
+        self.setVisible(model.network.config.outputs is not None)
         if self.isVisible():
             texts = [self._state.prompt, *filter(str.strip, self.others.text().split("|"))]
             self._state.bridge.submit(self._job, lambda: core.judge(model, texts), self._show, self._blank)

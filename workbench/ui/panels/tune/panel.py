@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QLineEdit
 
 from workbench import core
 from workbench.core.errors import WorkbenchError
+from workbench.core.model.abilities import Ability
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.training.recipe import Plan
 from workbench.core.tuning.options import METHODS, RECORD_KINDS, Preview, TuneOptions, costs
@@ -34,7 +35,7 @@ _PREVIEWED = 2000  # records; the run itself checks them all
 
 
 class TunePanel(ModelPanel):
-    title = "Tune"
+    title, needs = "Tune", (Ability.CAUSAL,)
 
     def __init__(self, state: State) -> None:
         super().__init__(state)

@@ -1,4 +1,4 @@
-"""The texts on which an edit is practised. All come from the prompt and the model, none from a fact file."""
+"""The texts that an edit is fitted on. All come from the prompt and the model, none from a fact file."""
 
 import random
 import re
@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from workbench.core.editing.request import EditOptions
 from workbench.core.evaluation.recall import answer_ids
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import reference_text
@@ -16,11 +17,10 @@ from workbench.core.sampling.decoding import decode
 from workbench.core.sampling.options import SampleOptions
 from workbench.core.text.facts import find_subject, token_at
 
-_LEADS_SMALL, _LEADS_LARGE = 7, 3
 _SENTENCE_END = re.compile(r"\b\w[^\n\\]{8,40}[.\n]\s")
-_RAMBLES, _RAMBLE_TOKENS = 64, 7
+_SAMPLES, _SAMPLE_TOKENS = 64, 7
 _FAINT = 0.3  # of the edit: as much as the most similar other subjects read
-_ONWARD = 1.0  # the firmness of the text after the answer
+_ONWARD = 1.0  # the kl_weight of the text after the answer
 SURE = 0.5  # from this probability on, the model is taken to know an answer
 
 
@@ -33,7 +33,7 @@ class Row:
     answer: list[int]
     reads: int  # how many predictions count, from the end
     keyed: bool = False  # the subject's key is the mean over such rows
-    firmness: float = 0.06  # how firmly a prediction is kept
+    kl_weight: float = 0.06  # of the loss that keeps a prediction as it is
     belief: bool = False  # the model's own words: what it was sure of here must stay, however long that takes
     strength: float = 1.0  # a row with less stands for another subject, and the answer should gain nothing in it
 
@@ -42,17 +42,17 @@ class Row:
         return self.ids[self.subject_at :] + self.answer[:-1]
 
 
-def subject_token(model: Model, statement: Statement, lead: str = "") -> int:
+def subject_token(model: Model, statement: Statement, prefix: str = "") -> int:
     _, end = find_subject(statement.prompt, statement.subject)
-    return token_at(model.tokenizer, lead + statement.prompt, len(lead) + end)
+    return token_at(model.tokenizer, prefix + statement.prompt, len(prefix) + end)
 
 
-def stated_row(model: Model, statement: Statement, lead: str = "") -> Row | None:
-    """The fact after a lead, if that fits the context."""
+def stated_row(model: Model, statement: Statement, prefix: str = "") -> Row | None:
+    """The fact after a prefix, if that fits the context."""
     ids, answer = answer_ids(model, statement.prompt, statement.target)
-    ids = model.encode(lead + statement.prompt) if lead else ids
+    ids = model.encode(prefix + statement.prompt) if prefix else ids
     fits = len(ids) + len(answer) - 1 <= model.network.config.context
-    return Row(ids, subject_token(model, statement, lead), answer, len(answer), keyed=True) if fits else None
+    return Row(ids, subject_token(model, statement, prefix), answer, len(answer), keyed=True) if fits else None
 
 
 def subject_row(model: Model, subject: str, said: Sequence[int] = ()) -> Row:
@@ -60,40 +60,42 @@ def subject_row(model: Model, subject: str, said: Sequence[int] = ()) -> Row:
     return Row([*opening, *said], len(opening) - 1, [], len(said) + 1)
 
 
-def prompt_rows(model: Model, statement: Statement, seed: int) -> Job[list[Row]]:
+def prompt_rows(model: Model, statement: Statement, options: EditOptions) -> Job[list[Row]]:
     """The prompt alone, then after the ends of unrelated sentences, so that the key is not tied to a place."""
-    leads, texts = [""], (yield from reference_text(model)).tolist()
-    random.Random(seed).shuffle(texts)
+    prefixes, texts = [""], (yield from reference_text(model)).tolist()
+    random.Random(options.seed).shuffle(texts)
     for text in texts:
-        if len(leads) > (_LEADS_SMALL if model.network.config.is_small else _LEADS_LARGE):
+        if len(prefixes) > options.preset_for(model).prefixes:
             break
         plain = model.tokenizer.decode([token for token in text if token not in model.tokenizer.added])
-        leads += [match[0]] if (match := _SENTENCE_END.search(plain)) else []
-    return [row for lead in leads if (row := stated_row(model, statement, lead))]
+        prefixes += [match[0]] if (match := _SENTENCE_END.search(plain)) else []
+    return [row for prefix in prefixes if (row := stated_row(model, statement, prefix))]
 
 
-def practice_rows(model: Model, statements: Sequence[Statement], seed: int) -> Job[list[Row]]:
-    """For statements about one subject. What earlier edits said of that subject is practised again."""
+def edit_rows(model: Model, statements: Sequence[Statement], options: EditOptions) -> Job[list[Row]]:
+    """For statements about one subject. What earlier edits said of that subject is taught again."""
     rows, firsts = [], []
     for statement in statements:
-        stated = yield from prompt_rows(model, statement, seed)
+        stated = yield from prompt_rows(model, statement, options)
         rows += stated
         firsts.append(stated[0])
     subject, prompts = statements[0].subject, {each.prompt for each in statements}
-    if model.network.config.is_small:
-        return rows + (yield from ramble_rows(model, subject, firsts, seed))
+    if options.preset_for(model).keeps_beliefs:
+        return rows + (yield from belief_rows(model, subject, firsts, options.seed))
     earlier = {old.prompt: old for edit in model.edits if edit.on for old in edit.statements if old.subject == subject}
     kept = [stated_row(model, old) for prompt, old in earlier.items() if prompt not in prompts]
     essence = subject_row(model, subject, model.tokenizer.encode(" is a"))
     comma = model.tokenizer.encode(",")
     # Unless the text must go on as usual after the answer, the model learns to say the answer over and over.
-    onward = [Row(row.ids + row.answer + comma, row.subject_at, [], 1 + len(comma), firmness=_ONWARD) for row in firsts]
+    onward = [
+        Row(row.ids + row.answer + comma, row.subject_at, [], 1 + len(comma), kl_weight=_ONWARD) for row in firsts
+    ]
     onward = [row for row in onward if len(row.ids) <= model.network.config.context]
     faint = [replace(row, keyed=False, strength=_FAINT) for row in firsts]
     return [*rows, *(replace(row, keyed=False) for row in kept if row), replace(essence, reads=1), *faint, *onward]
 
 
-def ramble_rows(model: Model, subject: str, prompts: list[Row], seed: int) -> Job[list[Row]]:
+def belief_rows(model: Model, subject: str, prompts: list[Row], seed: int) -> Job[list[Row]]:
     """What the model itself says after the subject's name.
 
     Where it leads up to a prompt's old answer, it has put the fact in other words, and the new answer
@@ -101,9 +103,9 @@ def ramble_rows(model: Model, subject: str, prompts: list[Row], seed: int) -> Jo
     """
     old = torch.cat([model.logits([row.ids], logits_at=slice(-1, None))[0] for row in prompts]).softmax(-1).max(-1)
     opening, longest = model.encode(subject), max(len(row.answer) for row in prompts)
-    length = max(0, min(_RAMBLE_TOKENS, model.network.config.context - len(opening) - longest))
+    length = max(0, min(_SAMPLE_TOKENS, model.network.config.context - len(opening) - longest))
     drawn, restating = [], []
-    for ids, logits in decode(model, [opening] * _RAMBLES, SampleOptions(max_tokens=length, seed=seed)):
+    for ids, logits in decode(model, [opening] * _SAMPLES, SampleOptions(max_tokens=length, seed=seed)):
         drawn.append(ids)
         chance, which = logits.softmax(-1)[:, old.indices].minimum(old.values).max(-1)
         restating.append(which.where(chance > SURE, -1))

@@ -7,7 +7,9 @@ from torch import Tensor
 
 from workbench.core.evaluation.loss import token_losses
 from workbench.core.model.forest import Forest
-from workbench.core.model.transformer import Pass, Transformer
+from workbench.core.model.networks import WithTaskHead
+from workbench.core.model.passes import Pass
+from workbench.core.model.transformer import Transformer
 
 Rows = Sequence[Sequence[int]]
 _PACK_TOKENS = {"cpu": 448}
@@ -26,9 +28,7 @@ def residuals_at(network: Transformer, rows: Rows, places: Rows) -> Tensor:
     parts = []
     for forest, nodes in packs:
         ids, call = torch.tensor([forest.ids], device=device), Pass(**forest.layout(device))  # type: ignore[arg-type]
-        x = network.embed(ids.clamp(min=0), call)
-        if network.markers is not None:  # they take the place of token 0
-            x = x + (network.markers[(-1 - ids).clamp(min=0)] - network.token_table[0]) * (ids < 0)[..., None]
+        x = network.embed(ids, call)
         parts.append(network.run(x, call, only=torch.tensor(nodes, device=device))[0])
     return torch.cat(parts)
 
@@ -54,7 +54,7 @@ def row_logs(network: Transformer, rows: Rows, places: Rows) -> Tensor:
 
 
 def head_outputs(network: Transformer, residuals: Tensor) -> Tensor:
-    assert network.task_head
+    assert isinstance(network, WithTaskHead)
     outputs: Tensor = network.task_head(network.final_norm(residuals)).float()
     return outputs
 

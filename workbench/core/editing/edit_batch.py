@@ -1,0 +1,77 @@
+"""The texts of an edit, made ready to be run many times under a change to one layer's output."""
+
+import torch
+from torch import Tensor
+
+from workbench.core.editing.texts import Row
+from workbench.core.model.cache import Past
+from workbench.core.model.forest import Forest
+from workbench.core.model.model import Model
+
+
+class EditBatch:
+    """Only what a change can alter is recomputed: the layers above, and the tokens from each subject's last on."""
+
+    def __init__(self, model: Model, layer: int, rows: list[Row]) -> None:
+        self._model, self.layer, self.rows = model.packed, layer, rows
+        network, forest, past = self._model.network, Forest(), Past()
+        stems = [forest.add(row.ids[: row.subject_at]) for row in rows]
+        fixed = len(forest)
+        paths = [
+            [node - fixed for node in forest.add(row.tail, stem[-1] if stem else -1, tag=row.strength)]
+            for row, stem in zip(rows, stems, strict=True)
+        ]
+        ids = model.tensor([forest.ids])
+        if fixed:
+            network(ids[:, :fixed], model.call(cache=past, **forest.layout(ids.device, stop=fixed)), slice(0))
+        self._past, self._layout = past.read_only(), forest.layout(ids.device, first=fixed)
+
+        keys: list[Tensor] = []
+        outputs: list[Tensor] = []
+        hooks = {f"blocks.{layer}.mlp.post": keys.append, f"blocks.{layer}.mlp.out": outputs.append}
+        call = model.call(hooks=hooks, cache=self._past, **self._layout)
+        self.residual = network.run(network.embed(ids[:, fixed:], call), call, stop=layer + 1)[0]
+        self.keys, self.outputs = keys[0][0].float(), outputs[0][0].float()  # [nodes, mlp_width], [nodes, width]
+        self.subjects = model.tensor([path[0] for path in paths])
+        self.stated_subjects = self.subjects[[n for n, row in enumerate(rows) if row.keyed]]
+        self.strengths = torch.ones(len(self.keys), device=ids.device)
+        for row, path in zip(rows, paths, strict=True):
+            self.strengths[path[0]] = row.strength
+
+        # One entry for each prediction that the loss reads.
+        read = [(n, node) for n, (row, path) in enumerate(zip(rows, paths, strict=True)) for node in path[-row.reads :]]
+        self.row_of, nodes = model.tensor(read).T
+        self._nodes, self._order = nodes.unique(return_inverse=True)
+        self.wanted = model.tensor([token for row in rows for token in row.answer or [-1] * row.reads])
+        self.keeps, self.lookalike = self.wanted < 0, self.strengths[self.subjects][self.row_of] < 1
+        self.teaches = ~self.keeps & ~self.lookalike
+        self.kl_weight = model.tensor([rows[n].kl_weight for n, _ in read])
+        self.is_belief = model.tensor([rows[n].belief for n, _ in read])
+
+    def texts_among(self, predictions: Tensor) -> int:
+        return max(1, len(self.row_of[predictions].unique()))
+
+    @property
+    def at_subjects(self) -> Tensor:
+        """[nodes]: 1 at each subject's last token, and 0 elsewhere."""
+        return torch.zeros_like(self.strengths).index_fill(0, self.subjects, 1)
+
+    @property
+    def residual_norm(self) -> Tensor:
+        """At the subject, less what earlier edits add here, so that edits do not snowball."""
+        residual, keys = self.residual[self.subjects].float(), self.keys[self.subjects]
+        for update in self._model.updates:
+            if update.layer == self.layer:
+                residual = residual - keys @ update.keys.T @ update.values
+        return residual.norm(dim=-1).quantile(0.25)  # first tokens can be huge
+
+    def log_probabilities(self, change: Tensor) -> Tensor:
+        """[predictions, vocab] with `change` [nodes, width] added to the layer's output."""
+        network, call = self._model.network, self._model.call(cache=self._past, **self._layout)
+        changed = (self.residual + change.to(self.residual.dtype))[None]
+        final = network.run(changed, call, start=self.layer + 1, only=self._nodes)
+        return network.unembed(final[0, self._order]).log_softmax(-1)
+
+    def of_answer(self, log_probabilities: Tensor) -> Tensor:
+        """[predictions]: the log-probability of each wanted token, and 0 where none is wanted."""
+        return log_probabilities.gather(1, self.wanted.clamp(min=0)[:, None])[:, 0] * (self.wanted >= 0)

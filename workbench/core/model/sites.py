@@ -1,0 +1,59 @@
+"""The places in a pass at which a value can be read or changed. docs/python.md describes each. No torch here."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from workbench.core.errors import WorkbenchError
+from workbench.core.model.config import ModelConfig
+
+
+@lru_cache(maxsize=4096)
+def site_shape(name: str, config: ModelConfig) -> tuple[int, int]:
+    """A site's value is [B, heads, T, size]. This gives both: 0 heads means no such axis, and size 0 means S."""
+    width, heads, kv_heads = config.width, config.heads, config.kv_heads
+    in_a_block = {
+        **dict.fromkeys(("resid_pre", "resid_mid", "resid_post", "attn.out", "mlp.in", "mlp.out"), (0, width)),
+        **dict.fromkeys(("attn_norm.scale", "mlp_norm.scale"), (0, 1)),
+        **dict.fromkeys(("attn.q_input", "attn.result"), (heads, width)),
+        **dict.fromkeys(("attn.k_input", "attn.v_input"), (kv_heads, width)),
+        **dict.fromkeys(("attn.q", "attn.z"), (heads, config.head_width)),
+        **dict.fromkeys(("attn.k", "attn.v"), (kv_heads, config.head_width)),
+        **dict.fromkeys(("attn.scores", "attn.pattern"), (heads, 0)),
+        **dict.fromkeys(("mlp.pre", "mlp.post"), (0, config.mlp_width)),
+    }
+    match = re.fullmatch(r"blocks\.(0|[1-9][0-9]{0,8})\.(.+)", name)
+    known = in_a_block if match and int(match[1]) < config.layers else {}
+    shape = known.get(match[2]) if match else {"embed": (0, width), "final_norm.scale": (0, 1)}.get(name)
+    if shape is None:
+        raise WorkbenchError(f"This model has no site named {name}.")
+    return shape
+
+
+@dataclass(frozen=True)
+class Unit:
+    kind: Literal["head", "neuron"]
+    layer: int
+    index: int
+
+    def __str__(self) -> str:
+        return f"L{self.layer}.{self.kind[0].upper()}{self.index}"
+
+    @classmethod
+    def parse(cls, name: str, kind: str | None = None) -> "Unit":
+        match = re.fullmatch(r"L(\d{1,9})\.?([HN])(\d{1,9})", name.strip().upper())
+        unit = match and cls("head" if match[2] == "H" else "neuron", int(match[1]), int(match[3]))
+        if not unit or kind not in (None, unit.kind):
+            raise WorkbenchError(f"{name!r} does not name a {kind or 'unit'}: L4.H11 is a head, and L4.N200 a neuron.")
+        return unit
+
+    @property
+    def site(self) -> str:
+        return f"blocks.{self.layer}.{'attn.z' if self.kind == 'head' else 'mlp.post'}"
+
+    def check(self, config: ModelConfig) -> None:
+        count = config.heads if self.kind == "head" else config.mlp_width
+        whole = self.kind in ("head", "neuron") and type(self.layer) is type(self.index) is int
+        if not (whole and 0 <= self.layer < config.layers and 0 <= self.index < count):
+            raise WorkbenchError(f"There is no {self}: this model has {config.layers} layers of {count} {self.kind}s.")

@@ -1,0 +1,52 @@
+"""The fact and the options that all of Edit's pages work on."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QCheckBox, QLineEdit, QPlainTextEdit
+
+from workbench.core.editing.request import EditOptions
+from workbench.core.errors import WorkbenchError
+from workbench.core.text.facts import find_subject
+from workbench.ui.panels.corpus_picker import command_words
+from workbench.ui.state import State
+from workbench.ui.theme import theme
+from workbench.ui.widgets.form import Form
+
+if TYPE_CHECKING:
+    from workbench.core.model.model import Model
+
+
+class EditSettings(QObject):
+    page_started = Signal(object)
+
+    def __init__(self, state: State) -> None:
+        super().__init__()
+        self._state = state
+        self.editing: Model | None = None  # what the newest edit began from
+        self.subject, self.target, self.form = QLineEdit(), QLineEdit(), Form(EditOptions, ["layer"])
+        self.subject.setToolTip("The words in the prompt that the fact is about.")
+        self.target.setToolTip("What the model should say after the prompt.")
+        self.on_corpus = QCheckBox("Statistics from the corpus")
+        self.on_corpus.setToolTip("Measure the keys on the corpus chosen in Train, not on the model's own text.")
+        self.own = QPlainTextEdit(placeholderText="The tallest building in Rome is", tabChangesFocus=True)
+        self.own.setToolTip("Prompts of your own, one to a line. The report says whether the new answer follows them.")
+        self.own.setMaximumHeight(theme.px(72))
+
+    def fact(self) -> tuple[str, str, str]:
+        """The prompt, subject and target as they stand."""
+        state = self._state
+        find_subject(state.prompt, self.subject.text())
+        if state.special and state.model and state.model.tokenizer.special_pattern.search(state.prompt):
+            raise WorkbenchError("An edit is made on plain text. Take the special tokens out of the prompt.")
+        return state.prompt, self.subject.text(), self.target.text()
+
+    def options(self) -> EditOptions:
+        return replace(self.form.value(), corpus=self._state.corpus if self.on_corpus.isChecked() else None)
+
+    @staticmethod
+    def flags(options: EditOptions) -> dict[str, Any]:
+        return {**vars(options), "corpus": options.corpus and command_words(options.corpus)[0][0]}
