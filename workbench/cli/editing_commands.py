@@ -4,22 +4,13 @@ from dataclasses import asdict
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from workbench import core
 from workbench.cli.corpus_options import RecordFlags, corpus_at
-from workbench.cli.options import (
-    Json,
-    Limit,
-    ModelOptions,
-    Runner,
-    SpecialTokens,
-    from_setting,
-    grouped,
-    reading,
-)
+from workbench.cli.options import Json, Limit, ModelOptions, Runner, SpecialTokens, from_setting, grouped, reading
 from workbench.cli.output import note, report, table
 from workbench.core.editing.request import RIVAL_COLUMNS, Edited, EditOptions, Report
 from workbench.core.editing.scores import Scores, score_table
@@ -30,9 +21,6 @@ from workbench.core.text.fact_files import preview_facts, read_fact_file
 from workbench.core.text.facts import Fact, find_subject
 from workbench.core.text.prompts import as_prompt
 from workbench.core.text.records import Items
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 app = typer.Typer()
 
@@ -176,7 +164,7 @@ def _show_plan(found: Items[Fact] | None, as_json: bool) -> None:
     report(as_json, preview_facts(found), **values, facts=len(found.items), first=found.items[0])
 
 
-def _save(run: Runner, model: "Model", out: Path | None, patch: Path | None) -> Path | None:
+def _save(run: Runner, model: "core.Model", out: Path | None, patch: Path | None) -> Path | None:
     saved = patch and core.save_patch(model, patch)
     return run(core.export_transformers(model, out)) if out else saved
 

@@ -8,12 +8,7 @@ import typer
 
 from workbench import core
 from workbench.cli.corpus_options import Column, CorpusOptions, Encoding, RecordFlags
-from workbench.cli.options import (
-    Json,
-    ModelOptions,
-    grouped,
-    reading,
-)
+from workbench.cli.options import Json, ModelOptions, grouped, reading
 from workbench.cli.output import note, report, table
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.options import TextOptions

@@ -8,13 +8,7 @@ import typer
 
 from workbench import core
 from workbench.cli.corpus_options import Encoding, corpus_at
-from workbench.cli.options import (
-    Json,
-    ModelOptions,
-    PromptOptions,
-    SpecialTokens,
-    grouped,
-)
+from workbench.cli.options import Json, ModelOptions, PromptOptions, SpecialTokens, grouped
 from workbench.cli.output import report, table
 from workbench.core.model.sites import Unit
 from workbench.core.settings import DEFAULT_INDEX_TOKENS

@@ -8,14 +8,7 @@ from typing import Annotated
 import typer
 
 from workbench import core
-from workbench.cli.options import (
-    Json,
-    ModelOnCpu,
-    ModelOptions,
-    NewFolder,
-    PromptOptions,
-    grouped,
-)
+from workbench.cli.options import Json, ModelOnCpu, ModelOptions, NewFolder, PromptOptions, grouped
 from workbench.cli.output import note, report, table
 from workbench.core.errors import WorkbenchError
 from workbench.core.sampling.options import SampleOptions

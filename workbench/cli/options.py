@@ -6,7 +6,7 @@ from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import typer
 
@@ -17,9 +17,6 @@ from workbench.core.events import Job, T, drain
 from workbench.core.settings import Checked, described, parsed
 from workbench.core.text.hub_data import once_fetched
 from workbench.core.text.prompts import Special, as_prompt
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 TokenizerName = Annotated[
     str, typer.Argument(metavar="TOKENIZER", help="An encoding's name, char, bytes, a file or a MODEL.")
@@ -59,7 +56,7 @@ class ModelOptions:
     dtype: Dtype = "auto"
 
     @contextmanager
-    def running(self, prompt: "PromptOptions | None" = None) -> Iterator[tuple["Model", Runner]]:
+    def running(self, prompt: "PromptOptions | None" = None) -> Iterator[tuple["core.Model", Runner]]:
         """The model that the options describe, and a way to run jobs on it."""
         with watching() as on_event:
             run = Runner(on_event)

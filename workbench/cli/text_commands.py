@@ -8,13 +8,7 @@ import typer
 
 from workbench import core
 from workbench.cli.corpus_options import Column, CorpusOptions, Encoding, Sources, corpus_at
-from workbench.cli.options import (
-    Json,
-    NewFolder,
-    SpecialTokens,
-    TokenizerName,
-    grouped,
-)
+from workbench.cli.options import Json, NewFolder, SpecialTokens, TokenizerName, grouped
 from workbench.cli.output import note, report, table, watching
 from workbench.core.events import drain
 from workbench.core.text.corpus import survey

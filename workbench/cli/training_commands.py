@@ -9,15 +9,7 @@ import typer
 
 from workbench import api, core
 from workbench.cli.corpus_options import CorpusOptions, Sources
-from workbench.cli.options import (
-    Device,
-    Dtype,
-    Json,
-    NewFolder,
-    from_setting,
-    grouped,
-    named_values,
-)
+from workbench.cli.options import Device, Dtype, Json, NewFolder, from_setting, grouped, named_values
 from workbench.cli.output import report, table, watching
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import drain

@@ -7,12 +7,7 @@ import typer
 
 from workbench import core
 from workbench.cli.corpus_options import RecordFlags
-from workbench.cli.options import (
-    Json,
-    ModelOptions,
-    NewFolder,
-    grouped,
-)
+from workbench.cli.options import Json, ModelOptions, NewFolder, grouped
 from workbench.cli.output import note, report, table, watching
 from workbench.core.events import drain
 from workbench.core.tuning.options import TuneOptions, costs

@@ -6,12 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from workbench import core
-from workbench.cli.options import (
-    Device,
-    Json,
-    ModelOnCpu,
-    grouped,
-)
+from workbench.cli.options import Device, Json, ModelOnCpu, grouped
 from workbench.cli.output import report, table, watching
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import drain

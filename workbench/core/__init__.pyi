@@ -42,7 +42,9 @@ from .model.folder import require_hub_design as require_hub_design
 from .model.folder import save_model as save_model
 from .model.in_workspace import describe_for_workspace as describe_for_workspace
 from .model.in_workspace import restore_from_workspace as restore_from_workspace
+from .model.interventions import Intervention as Intervention
 from .model.measured import measured_folder as measured_folder
+from .model.model import Model as Model
 from .model.notes import import_notes as import_notes
 from .model.notes import save_note as save_note
 from .model.patches import apply_patch as apply_patch

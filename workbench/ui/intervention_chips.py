@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtWidgets import QWidget
 
+from workbench import core
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import button, label, row
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
-
-if TYPE_CHECKING:
-    from workbench.core.model.interventions import Intervention
 
 
 class InterventionChips(QWidget):
@@ -20,7 +16,7 @@ class InterventionChips(QWidget):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
-        self._shown: tuple[Intervention, ...] = ()
+        self._shown: tuple[core.Intervention, ...] = ()
         self.strip = TokenStrip(lines=1, arrows_choose=False)
         self.setLayout(
             row(

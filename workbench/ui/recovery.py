@@ -7,7 +7,6 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 from PySide6.QtCore import QObject
@@ -17,9 +16,6 @@ from workbench.core.events import Job
 from workbench.core.storage import data_dir
 from workbench.core.workspace import SUFFIX, Extras, View
 from workbench.ui.state import State
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 
 def _lock(folder: Path) -> FileLock:
@@ -56,7 +52,7 @@ class Recovery(QObject):
                 "autosave", lambda: self._write(unsaved, view), lambda _: None, self._state.failed.emit
             )
 
-    def _write(self, unsaved: list[Model], view: View) -> Job[None]:
+    def _write(self, unsaved: list[core.Model], view: View) -> Job[None]:
         """On the worker. Older files go only once the newer ones are whole."""
         for model in unsaved:
             if model.edits not in self._written:
@@ -65,7 +61,7 @@ class Recovery(QObject):
         for edits in self._written.keys() - {model.edits for model in unsaved}:
             self._written.pop(edits).unlink(missing_ok=True)
 
-    def take_over(self, path: Path, model: Model) -> None:
+    def take_over(self, path: Path, model: core.Model) -> None:
         """A restored file stays on disk, as this window's own."""
         self._folder.mkdir(exist_ok=True)
         self._written[model.edits] = path.replace(self._folder / path.name)

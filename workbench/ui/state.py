@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import QObject, Signal
 
@@ -17,10 +17,6 @@ from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.text.facts import Fact
 from workbench.core.text.prompts import Special, as_prompt
 from workbench.ui.bridge import Bridge
-
-if TYPE_CHECKING:
-    from workbench.core.model.interventions import Intervention
-    from workbench.core.model.model import Model
 
 _RECENT = 8
 WITHDRAWN = "The model has changed since this edit was begun, so it was not applied. Make it again."
@@ -58,8 +54,8 @@ class State(QObject):
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
         self.bridge = Bridge(self)
-        self.models: list[Model] = []  # every open one, each with its edits
-        self.model: Model | None = None
+        self.models: list[core.Model] = []  # every open one, each with its edits
+        self.model: core.Model | None = None
         self.prompt = ""
         self.special = False  # whether <|endoftext|> and the like in the prompt are special tokens
         self.answer = ""  # the word whose logit is being explained; empty for the likeliest
@@ -156,11 +152,11 @@ class State(QObject):
     def remember(self, source: str) -> None:
         self.recent = [source, *(name for name in self.recent if name != source)][:_RECENT]
 
-    def show(self, model: Model) -> None:
+    def show(self, model: core.Model) -> None:
         self.remember(model.source)
         self._switch(self.keep(model))
 
-    def keep(self, model: Model) -> Model:
+    def keep(self, model: core.Model) -> core.Model:
         """List a model in place of its earlier self: the same weights, or its source's unedited ones.
 
         An edited model is never displaced by other weights, so its edits stay with the weights they fit.
@@ -176,7 +172,7 @@ class State(QObject):
         self._replace(superseded, model)
         return model
 
-    def can_take_edit(self, base: Model) -> bool:
+    def can_take_edit(self, base: core.Model) -> bool:
         """Whether an edit that began from `base` would lose nothing: it is still open, with the same edits.
 
         An unedited run may have trained on meanwhile. The edit then stands beside it, on the weights that it fits.
@@ -185,10 +181,10 @@ class State(QObject):
             return same[0].edits == base.edits
         return not base.edits and any(each.source == base.source and not each.edits for each in self.models)
 
-    def take_edit(self, edited: Model) -> None:
+    def take_edit(self, edited: core.Model) -> None:
         (self.keep if self.model and self.model.source != edited.source else self.show)(edited)
 
-    def _replace(self, superseded: list[Model], model: Model) -> None:
+    def _replace(self, superseded: list[core.Model], model: core.Model) -> None:
         place = self.models.index(superseded[0]) if superseded else len(self.models)
         self.models = [other for other in self.models if other not in superseded]
         self.models.insert(place, model)
@@ -200,13 +196,13 @@ class State(QObject):
         model, prompt, token = self.model, self.asked, self.selection.token
         assert model
 
-        def made(changed: Model) -> None:
+        def made(changed: core.Model) -> None:
             if self.model and self.model.source == model.source:  # it may be a newer snapshot by now
                 self._replace([self.model], self.model.with_interventions(changed.interventions))
 
         self.bridge.submit("intervene", lambda: core.intervene(model, change, prompt, token), made, self.failed.emit)
 
-    def release(self, what: Unit | Intervention) -> None:
+    def release(self, what: Unit | core.Intervention) -> None:
         self.bridge.cancel("intervene")
         if model := self.model:
             self._replace(
@@ -219,14 +215,14 @@ class State(QObject):
         self.model_closed.emit()
         self._switch(self.models[-1] if self.models else None)
 
-    def mark_saved(self, model: Model) -> None:
+    def mark_saved(self, model: core.Model) -> None:
         self._saved.add(model.edits)
         self.models_changed.emit()
 
-    def has_unsaved_edits(self, model: Model) -> bool:
+    def has_unsaved_edits(self, model: core.Model) -> bool:
         return bool(model.edits) and model.edits not in self._saved
 
-    def _switch(self, model: Model | None) -> None:
+    def _switch(self, model: core.Model | None) -> None:
         if model is self.model:
             return
         if not (model and self.model and model.network.config == self.model.network.config):

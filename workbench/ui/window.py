@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QByteArray, QSettings, Qt
 from PySide6.QtGui import QCloseEvent, QGuiApplication, QIcon
@@ -26,9 +25,6 @@ from workbench.ui.state import State
 from workbench.ui.status_bar import StatusBar
 from workbench.ui.theme import GAP, theme
 from workbench.ui.widgets.basics import ErrorBanner, column, holder, row
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 
 class Window(QMainWindow):
@@ -106,7 +102,7 @@ class Window(QMainWindow):
     def open_workspace(self, path: str | Path, recovered: bool = False) -> None:
         state, device, dtype = self.state, self.state.device, self.state.dtype
 
-        def show(opened: tuple[View, Model | None]) -> None:
+        def show(opened: tuple[View, core.Model | None]) -> None:
             view, model = opened
             if model:
                 (self.recovery.take_over(Path(path), model) if recovered else state.mark_saved(model))
@@ -143,7 +139,7 @@ class Window(QMainWindow):
         self.state.recent = self._stored_list("recent")
         self.state.set_prompt(str(self._settings.value("prompt", "")), self._settings.value("special") == "true")
 
-    def may_discard(self, models: Sequence[Model]) -> bool:
+    def may_discard(self, models: Sequence[core.Model]) -> bool:
         """True unless these models have edits that were never saved, and the user wants them."""
         unsaved = [model.title for model in models if self.state.has_unsaved_edits(model)]
         if not unsaved:

@@ -46,8 +46,7 @@ def activation(model: Model, prompt: Prompt, site: str) -> Tensor:
     if len(given.ids) > (limit := min(model.network.config.context, MAX_TOKENS)):
         raise WorkbenchError(f"The prompt has {len(given.ids):,} tokens, and {limit:,} can be inspected.")
     network, call = model.network, model.call(hooks={site: seen.append})
-    start = network.embed(model.tensor([given.ids]), call, None if given.embeddings is None else given.embeddings[None])
-    network.final_norm(network.run(start, call), call, "final_norm.scale")
+    network.final_norm(network.run(model.embed(given, call), call), call, "final_norm.scale")
     return seen[0]
 
 

@@ -5,13 +5,7 @@ from torch import Tensor
 
 from workbench.core.events import Job
 from workbench.core.inspection.reading import read, read_on
-from workbench.core.inspection.readout import (
-    centred_row,
-    direction,
-    extreme_tokens,
-    target,
-    value_logits,
-)
+from workbench.core.inspection.readout import centred_row, direction, extreme_tokens, target, value_logits
 from workbench.core.inspection.triggers import INDEX
 from workbench.core.inspection.views import Memories, Neuron, NeuronPage
 from workbench.core.model.abilities import Ability

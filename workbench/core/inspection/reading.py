@@ -23,25 +23,19 @@ from workbench.core.text.prompts import Input, Prompt
 
 MAX_TOKENS = 1024  # patterns grow with the square of this
 _KEPT_SITES = ("attn.q", "attn.k", "attn.v", "attn.z", "mlp.post", "resid_post")
-_QUERY_BLOCK = 128
+_QUERY_BLOCK, _SQUARE = 128, (".scores", ".pattern")
 
 
 @dataclass(frozen=True)
 class Reading:
     """Patterns are not kept, as they can take gigabytes: they are made from queries and keys when asked for."""
 
+    ids: list[int]
+    labels: list[str]
     input: Input
     sites: dict[str, Tensor]  # without the batch axis, so positions are always the axis before the last
     last_logits: Tensor
     network: Transformer
-
-    @property
-    def ids(self) -> list[int]:
-        return self.input.ids
-
-    @property
-    def labels(self) -> list[str]:
-        return self.input.labels
 
     def at(self, layer: int, site: str) -> Tensor:
         return self.sites[f"blocks.{layer}.{site}"]
@@ -118,21 +112,17 @@ def read_on(model: Model, reading: Reading, token: int, more: list[int]) -> Job[
     """The reading as it would be if these ids followed that token, and the place of the last. It is not kept."""
     if not more:
         return reading, token
-    longer_input = model.input(reading.ids[: token + 1] + more)
-    if (embeddings := reading.input.embeddings) is not None:
-        longer_input = replace(
-            longer_input, embeddings=torch.cat([embeddings[: token + 1], model.network.token_table[more]])
-        )
-    longer = yield from _read(model, model.input(longer_input, min(model.network.config.context, MAX_TOKENS)), reading)
+    given, own = model.input(reading.ids[: token + 1] + more), reading.input.embeddings
+    if own is not None:
+        given = replace(given, embeddings=torch.cat([own[: token + 1], model.network.token_table[more]]))
+    longer = yield from _read(model, model.input(given, min(model.network.config.context, MAX_TOKENS)), reading)
     return longer, len(longer.ids) - 1
 
 
 def _read(model: Model, given: Input, earlier: Reading | None) -> Job[Reading]:
     network, ids, layers = model.network, given.ids, range(model.network.config.layers)
     # Where an intervention changes a pattern, it cannot be made from queries and keys.
-    patterns = [
-        x.site.replace("scores", "pattern") for x in model.interventions if x.site.endswith(("scores", "pattern"))
-    ]
+    patterns = [x.site.replace("scores", "pattern") for x in model.interventions if x.site.endswith(_SQUARE)]
     known = _shared_start(earlier, given) if network.can(Ability.CUTTABLE_CACHE) and not patterns else 0
     sites: dict[str, Tensor] = {}
 
@@ -146,20 +136,17 @@ def _read(model: Model, given: Input, earlier: Reading | None) -> Job[Reading]:
             cache.write(layer, *(earlier.at(layer, site)[None, :, :known] for site in ("attn.k", "attn.v")))
         cache.length = known
     call = model.call(hooks={name: partial(keep, name) for name in names}, cache=cache)
-    residual = network.embed(
-        model.tensor([ids[known:]]), call, None if given.embeddings is None else given.embeddings[None]
-    )
+    residual = model.embed(given, call, known)
     for layer in layers:
         yield Progress("Reading the prompt", layer, len(layers))
         residual = network.run(residual, call, layer, layer + 1)
-    return Reading(given, sites, network.unembed(residual[0, -1]), network)
+    return Reading(ids, given.labels, given, sites, network.unembed(residual[0, -1]), network)
 
 
 def predict(model: Model, prompt: Prompt) -> Job[Prediction]:
     reading = yield from read(model, prompt)
-    return Prediction(
-        reading.ids, reading.labels, reading.input.dropped, likeliest(model, reading.last_logits.softmax(-1))
-    )
+    candidates = likeliest(model, reading.last_logits.softmax(-1))
+    return Prediction(reading.ids, reading.labels, reading.input.dropped, candidates)
 
 
 def inspect(

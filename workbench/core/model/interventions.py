@@ -43,7 +43,7 @@ class Intervention:
         x = x.clone()
         part = self._part(x[self.first_row :])
         value = part.new_ones(()) if self.value is None else self.value.to(part)
-        chosen = None
+        value, chosen = value[:, None] if (value.ndim, x.ndim) == (3, 4) else value, None  # a norm's scale, by heads
         if positions is not None:
             at = positions[self.first_row * (len(positions) > 1) :].view(-1, *[1] * (x.ndim - 3), x.shape[-2], 1)
             chosen = at >= 0 if self.positions is None else (at == at.new_tensor(self.positions)).any(-1, keepdim=True)
@@ -68,27 +68,30 @@ class Intervention:
         heads, size = site_shape(self.site, config)
         if self.unit:
             self.unit.check(config)
-        shape, whole = None if self.value is None else tuple(self.value.shape), self.operation in ("take", "mean")
-        if whole:
-            fits = bool(shape and all(shape) and len(shape) == 3 + bool(heads) and shape[-1] == size)
-            fits &= bool(
-                shape and (not heads or shape[1:2] == (heads,)) and (self.operation == "mean" or shape[0] == 1)
-            )
-        else:
-            usual = (size if heads or self.index is None else 1,)
-            fits = self.operation != "add" if shape is None else self.operation != "scale" and shape == usual
         numbers = [*(self.positions or ()), *([] if self.index is None else [self.index])]
-        faults = {
-            f"an operation among {', '.join(get_args(Operation))}": self.operation not in get_args(Operation),
-            "another site, or a hook": self.site == "final_norm.scale" or (not size and self.operation != "scale"),
-            "finite numbers that fit the model": not (fits and math.isfinite(self.amount))
-            or (self.value is not None and not self.value.isfinite().all()),
-            "positions and an index that count from 0": any(type(each) is not int or each < 0 for each in numbers),
-            f"an index below {heads or size}": type(self.index) is int and self.index >= (heads or size),
-            "an amount of 1, and all rows": self.first_row or (whole and self.amount != 1),
-        }
-        if needs := [need for need, fault in faults.items() if fault]:
-            raise WorkbenchError(f"The intervention on {self.unit or self.site} needs {needs[0]}.")
+        if self.operation not in get_args(Operation):
+            need = f"an operation among {', '.join(get_args(Operation))}"
+        elif self.site == "final_norm.scale" or (not size and self.operation != "scale") or self.first_row:
+            need = "a pass of its own, or a hook"
+        elif any(type(each) is not int or each < 0 for each in numbers):
+            need = "positions and an index that count from 0"
+        elif self.index is not None and (self.index >= (heads or size) or size == 1):
+            need = f"an index below {heads or size}" if size != 1 else "no index"
+        elif not (math.isfinite(self.amount) and self._value_fits(heads, size)):
+            need = "finite numbers that fit the model"
+        else:
+            return
+        raise WorkbenchError(f"The intervention on {self.unit or self.site} needs {need}.")
+
+    def _value_fits(self, heads: int, size: int) -> bool:
+        if (value := self.value) is None:
+            return self.operation in ("scale", "set")
+        if self.operation == "scale" or not (value.numel() and value.isfinite().all()):
+            return False
+        if self.operation in ("set", "add"):
+            return value.shape == (size if heads or self.index is None else 1,)
+        rows = 1 if self.operation == "take" or not value.ndim else len(value)
+        return self.amount == 1 and (*value.shape[:-2], *value.shape[-1:]) == (rows, *[heads] * bool(heads), size)
 
     @cached_property
     def unit(self) -> Unit | None:

@@ -145,6 +145,11 @@ class Model:
             ids = ids if isinstance(prompt, Special) and ids[: len(start)] == start else start + ids
         return ids or list(self.end_ids[:1]) or [self.tokenizer.line_break_id]
 
+    def embed(self, given: Input, call: Pass, first: int = 0) -> Tensor:
+        """[1, T, width], from position `first` on."""
+        own = None if given.embeddings is None else given.embeddings[None, first:]
+        return self.network.embed(self.tensor([given.ids[first:]]), call, own)
+
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.network.device)
 

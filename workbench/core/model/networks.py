@@ -60,9 +60,8 @@ class PrefixAttention(FastAttention):
         sites = filter(call.reaches, (f"{self.name}.scores", f"{self.name}.pattern"))
         inner = Pass(hooks={site: partial(on_text, site) for site in sites}, dropout=call.dropout)
         mask = additive(causal_mask(q.shape[2], columns, q.device) if mask is None else mask)
-        k, v = (
-            torch.cat([x, self.prefix[n].to(x.dtype).expand(x.shape[0], -1, -1, -1)], 2) for n, x in enumerate((k, v))
-        )
+        keys, values = self.prefix.to(k.dtype)[:, None].expand(-1, k.shape[0], -1, -1, -1).unbind()
+        k, v = torch.cat([k, keys], 2), torch.cat([v, values.to(v.dtype)], 2)
         return super().attend(q, k, v, functional.pad(mask, (0, self.config.prefix or 0)), inner)
 
 
@@ -82,9 +81,8 @@ class WithTaskHead(Transformer):
 
 def blank_network(config: ModelConfig) -> Transformer:
     """Its parameters have names and shapes, and no storage."""
-    return (WithTaskHead if config.outputs else Transformer)(
-        config, PrefixAttention if config.prefix else FastAttention
-    )
+    attention = PrefixAttention if config.prefix else FastAttention
+    return WithTaskHead(config, attention) if config.outputs else Transformer(config, attention)
 
 
 def network_with(config: ModelConfig, weights: Mapping[str, Tensor]) -> Transformer:
@@ -97,9 +95,8 @@ def network_with(config: ModelConfig, weights: Mapping[str, Tensor]) -> Transfor
 def pattern_of(network: Transformer, layer: int, q: Tensor, k: Tensor, head: int | None) -> Tensor:
     """[heads or 1, T, S] from the queries of the last T positions and all keys, of every head or of this one."""
     config, attention = network.config, network.get_submodule(f"blocks.{layer}.attn")
-    mask = attention_mask(
-        config, config.layer_designs[layer].attention, network.distance_table, Pass(), q, len(k[0]) - len(q[0])
-    )
+    kind, earlier = config.layer_designs[layer].attention, k.shape[1] - q.shape[1]
+    mask = attention_mask(config, kind, network.distance_table, Pass(), q, earlier)
     heads = slice(None) if head is None else slice(head, head + 1)
     scores = attention_scores(q, k, None if mask is None else mask[0, heads] if mask.shape[1] > 1 else mask[0])
     if not isinstance(attention, PrefixAttention):

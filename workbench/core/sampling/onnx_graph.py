@@ -144,12 +144,8 @@ def trace_graph(config: ModelConfig, steerable: bool) -> bytes:
         given[name] = torch.zeros(2, config.kv_heads, 1, config.head_width)
         axes |= {name: {0: "batch", 2: "past"}, present: {0: "batch", 2: "total"}}
     if steerable:
-        shapes = [
-            (config.mlp_width, 3),
-            (3, config.width),
-            (1, 1, config.mlp_width),
-            (1, config.heads, 1, 1),
-        ] * config.layers
+        neurons = config.mlp_width
+        shapes = [(neurons, 3), (3, config.width), (1, 1, neurons), (1, config.heads, 1, 1)] * config.layers
         for name, shape in zip(steering_names(config), shapes, strict=True):
             given[name] = torch.zeros(shape)
             axes |= {name: {int("keys" in name): f"rank{name.split('.')[1]}"}} if "edit" in name else {}

@@ -24,14 +24,7 @@ class Design(Checked):
 
     preset: str = one_of("modern", "Preset", "A known design, at small size.", *_PRESETS)
     positions: str | None = one_of(
-        None,
-        "Positions",
-        "How the model tells positions apart; rotary is RoPE.",
-        "learned",
-        "sinusoidal",
-        "relative",
-        "rotary",
-        "alibi",
+        None, "Positions", "How it knows order; rotary is RoPE.", "learned", "sinusoidal", "relative", "rotary", "alibi"
     )
     norm: str | None = one_of(None, "Norm", "LayerNorm or RMSNorm.", "layer", "rms")
     norm_place: str | None = one_of(

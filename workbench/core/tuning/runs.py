@@ -225,10 +225,8 @@ def resume_tuning(
     if tuner.options.method == "distill":
         scores["teacher's loss"], _ = yield from tuner.score(tuner.base, tuner.validation)
         for name, network in (("student", best.network), ("teacher", tuner.base)):
-            scores |= {
-                f"{name}'s parameters": network.config.parameters,
-                f"{name}'s tokens per second": _speed(network),
-            }
+            scores[f"{name}'s parameters"] = network.config.parameters
+            scores[f"{name}'s tokens per second"] = _speed(network)
     return Tuned(best, run.path, run.recipe().last_step, loss, scores, run.kept_step() or 0)
 
 

@@ -6,22 +6,19 @@ import os
 import shlex
 import subprocess
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QLineEdit, QPushButton, QStackedWidget, QWidget
 
+from workbench import core
 from workbench.core.errors import WorkbenchError, explain
 from workbench.core.model.abilities import Ability
 from workbench.core.text.prompts import Special
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, ErrorBanner, button, card, column, hint, label, row
 from workbench.ui.widgets.when_seen import UpdatedWhenSeen
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
-
 
 PICTURE = "picture"  # the kind of job that `look` starts
 
@@ -99,14 +96,14 @@ class ModelPanel(Panel):
         state.model_closed.connect(self.forget)
 
     @property
-    def model(self) -> Model:
+    def model(self) -> core.Model:
         assert self.state.model
         return self.state.model
 
     def set_body(self, body: QWidget) -> None:
         self._pages.addWidget(body)
 
-    def refresh(self, model: Model) -> None:
+    def refresh(self, model: core.Model) -> None:
         """Bring the panel up to date, and call `reveal` once it is."""
         self.reveal()
 
@@ -202,7 +199,7 @@ class CopyCommand(QPushButton):
         self.setEnabled(True)
         self.setToolTip("Copy the command line that gives this result.")
 
-    def offer_on(self, model: Model, command: str, *arguments: object, **options: object) -> None:
+    def offer_on(self, model: core.Model, command: str, *arguments: object, **options: object) -> None:
         if model.edits or model.in_training:
             self.withdraw("This model is not on disk as it is now. Export it, and open the export.")
         elif any(not each.is_dial or each.value is not None for each in model.interventions):

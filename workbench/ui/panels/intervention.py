@@ -64,11 +64,8 @@ class InterventionControl(QWidget):
 
     def _show_level(self) -> None:
         model = self._state.model
-        own = (
-            next((each for each in model.interventions if each.is_dial and each.unit == self._unit), None)
-            if model
-            else None
-        )
+        dials = [each for each in model.interventions if each.is_dial] if model else []
+        own = next((each for each in dials if each.unit == self._unit), None)
         level, pinned = (own.amount, own.operation == "set") if own else (1.0, False)
         self.reset.setEnabled(own is not None)
         self._level.setText(f"{'=' if pinned else '×'} {level:.1f}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QComboBox
 
@@ -12,13 +11,10 @@ from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.ui.state import State
 
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
-
-Opener = Callable[[], "Model"]  # to be called on the worker
+Opener = Callable[[], "core.Model"]  # to be called on the worker
 
 
-def _itself(model: Model) -> Model:
+def _itself(model: core.Model) -> core.Model:
     return model
 
 

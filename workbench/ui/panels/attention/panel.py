@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from PySide6.QtWidgets import QCheckBox
 
@@ -32,9 +30,6 @@ from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.heat_map import HeatMap
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import TokenStrip
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 _RANKED = 30
 
@@ -88,14 +83,14 @@ class AttentionPanel(ModelPanel):
     def _head(self) -> Unit:
         return Unit("head", self.state.selection.layer, self.state.selection.head)
 
-    def refresh(self, model: Model) -> None:
+    def refresh(self, model: core.Model) -> None:
         prompt, weighted = self.state.asked, self.weighted.isChecked()
         self._look_at_head(model)
         self.grid.set_pending()
         self.look_aside("heads", lambda: core.attention_thumbnails(model, prompt, weighted), self.grid.set_thumbnails)
         self._rank_heads()
 
-    def _look_at_head(self, model: Model) -> None:
+    def _look_at_head(self, model: core.Model) -> None:
         prompt, head, weighted = self.state.asked, self._head(), self.weighted.isChecked()
         self.view, self._asked = None, head
         self.look(lambda: core.attention(model, prompt, head, weighted), self._show)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QWidget
 
@@ -28,9 +27,6 @@ from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.record_form import RecordForm
 from workbench.ui.widgets.table import Table
 
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
-
 _LAYOUTS = "CounterFact, MQuAKE, KnowEdit, EasyEdit or zsRE, or a table of prompt, subject and target."
 
 
@@ -46,7 +42,7 @@ class FactFilePage(QWidget):
         self._panel, self._state = panel, panel.state
         self.rows: list[Scores] = []
         self.kept: Kept | None = None
-        self._base: Model | None = None  # what `kept` was made on
+        self._base: core.Model | None = None  # what `kept` was made on
         self._listed: list[Fact] = []
         self._about: tuple[object, ...] = ()
         self.file, self.extent = FileBox("The run's own facts", _LAYOUTS, RECORD_FILES), Form(_Extent, ["limit"])
@@ -89,7 +85,7 @@ class FactFilePage(QWidget):
         work = replace(self._source(), limit=None).then(lambda found: found, need="")
         self._panel.submit("list facts", work, show, worker="text")
 
-    def follow(self, model: Model) -> None:
+    def follow(self, model: core.Model) -> None:
         """A refused edit is on offer only while the model that it was made on is the one shown."""
         if (
             self._base
@@ -103,7 +99,7 @@ class FactFilePage(QWidget):
         self.kept = self._base = None
         self.insist.hide()
 
-    def _begin(self, model: Model, *about: object) -> None:
+    def _begin(self, model: core.Model, *about: object) -> None:
         """Columns gather while the model and the facts stay the same."""
         if self._about != (about := (model.source, model.edits, *about)):
             self._about, self.rows = about, []
@@ -144,7 +140,7 @@ class FactFilePage(QWidget):
             self.facts.hide()
             self.table.show()
 
-    def _judge(self, base: Model, kept: Kept) -> None:
+    def _judge(self, base: core.Model, kept: Kept) -> None:
         self.kept, self._base = kept, base
         self._watch([kept.scores], self.rows)
         if kept.fault:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem, QWidget
 
@@ -12,9 +10,6 @@ from workbench.ui.panels.base import ModelPanel
 from workbench.ui.panels.edit.settings import EditSettings
 from workbench.ui.state import WITHDRAWN
 from workbench.ui.widgets.basics import button, column, hint, literal, row
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 _PATCHES = "Patches (*.safetensors)"
 
@@ -35,7 +30,7 @@ class History(QWidget):
         # Queued, since switching rebuilds the list that is still handling the click.
         self.list.itemChanged.connect(self._switch, Qt.ConnectionType.QueuedConnection)
 
-    def follow(self, model: Model) -> None:
+    def follow(self, model: core.Model) -> None:
         self.list.clear()
         for edit in model.edits:
             layers = f"layer{'s' * (len(edit.layers) > 1)} {', '.join(map(str, edit.layers))}"
@@ -72,7 +67,7 @@ class History(QWidget):
         model = self._settings.editing = self._panel.model
         state = self._panel.state
 
-        def loaded(patched: Model) -> None:
+        def loaded(patched: core.Model) -> None:
             if not state.can_take_edit(model):
                 self._panel.fail(WITHDRAWN)
                 return

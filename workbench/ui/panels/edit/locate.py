@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from PySide6.QtWidgets import QWidget
 
@@ -17,9 +15,6 @@ from workbench.ui.panels.edit.settings import EditSettings
 from workbench.ui.widgets.basics import STRETCH, choice, column, hint, label, percent, row
 from workbench.ui.widgets.heat_map import HeatMap
 
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
-
 _INVITATION = "Locate corrupts the subject, restores one state at a time, and maps how much of the answer comes back."
 _KIND = "trace"
 
@@ -30,7 +25,7 @@ class LocatePage(QWidget):
         self._settings = settings
         self._panel, self._state = panel, panel.state
         self.result: Trace | AverageTrace | None = None
-        self._model: Model | None = None
+        self._model: core.Model | None = None
         self.kind = choice("The state that is restored.", "Residual", "Feed-forward", "Attention")
         self.kind.setMinimumContentsLength(12)
         self.map = HeatMap("layer", "token restored (* is corrupted)", "probability of the answer", slanted=False)
@@ -41,7 +36,7 @@ class LocatePage(QWidget):
         self.map.cell_chosen.connect(self._pick)
         self.forget()
 
-    def follow(self, model: Model) -> None:
+    def follow(self, model: core.Model) -> None:
         if model is not self._model:
             self.forget()
 
@@ -55,7 +50,7 @@ class LocatePage(QWidget):
         self.map.mark(-2, -2)
         self.copy.withdraw("There is no result yet.")
 
-    def _begin(self) -> Model:
+    def _begin(self) -> core.Model:
         self.forget()
         self._model = self._panel.model
         self._settings.page_started.emit(self)

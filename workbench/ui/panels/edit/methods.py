@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
@@ -12,9 +10,6 @@ from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.edit.settings import EditSettings
 from workbench.ui.widgets.basics import button, column, hint, percent, row
 from workbench.ui.widgets.table import Table
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 _PURPOSE = (
     "Try the rank-one edit, a new value for the top neuron, fine-tuning the layer, and stating the fact in the "
@@ -28,7 +23,7 @@ class MethodsPage(QWidget):
         self._settings = settings
         self._panel = panel
         self.rivals: list[Rival] = []
-        self._model: Model | None = None
+        self._model: core.Model | None = None
         self.start = button("Compare", "Try every method on this fact.", panel.guarded(self._start))
         self.table = Table(dict.fromkeys(RIVAL_COLUMNS, 0) | {"Method": 124, "Yours": 52, "Neighbours": 84})
         self.probes, self.copy = (
@@ -40,7 +35,7 @@ class MethodsPage(QWidget):
         )
         self.table.row_chosen.connect(self._explain)
 
-    def follow(self, model: Model) -> None:
+    def follow(self, model: core.Model) -> None:
         if model is not self._model:
             self.forget()
 

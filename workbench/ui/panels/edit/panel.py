@@ -1,7 +1,6 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from workbench import core
 from workbench.core.model.abilities import Ability
 from workbench.core.text.facts import Fact
 from workbench.ui.panels.base import ModelPanel
@@ -15,9 +14,6 @@ from workbench.ui.panels.fact_table import FactTable
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, card, heading, row, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 _EXAMPLE = Fact(
     subject="Eiffel Tower",
@@ -60,7 +56,7 @@ class EditPanel(ModelPanel):
         state.fact_chosen.connect(self._fill)
         state.bridge.tasks_changed.connect(self._enable)
 
-    def refresh(self, model: Model) -> None:
+    def refresh(self, model: core.Model) -> None:
         if model.source != self._source:
             self._source = model.source
             self.side.setTabVisible(self.side.indexOf(self.facts), model.run_folder is not None)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QWidget
 
@@ -19,9 +17,6 @@ from workbench.ui.widgets.basics import button, column, hint, label, percent, ro
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.table import Table
 
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
-
 _INVITATION = "Write a prompt that stops just before the answer. Then name its subject and a new answer."
 _REDRAW_MILLISECONDS = 200
 
@@ -33,7 +28,7 @@ class RewritePage(QWidget):
         self._panel, self._state = panel, panel.state
         self.result: Edited | None = None
         self.moved: Report | None = None
-        self._base: Model | None = None
+        self._base: core.Model | None = None
         self.verdict, self.copy, self.texts = label(_INVITATION, wrap=True), CopyCommand(), hint()
         self.insist = button("Keep it anyway", "Apply this edit despite its fault.", self._keep)
         self.again = button("Ask again", "Ask the probes again, with yours as they stand.", self._probe, "quiet")
@@ -58,7 +53,7 @@ class RewritePage(QWidget):
     def _bars(self) -> dict[str, Bars]:
         return {"Before": self.before, "After": self.after}
 
-    def follow(self, model: Model) -> None:
+    def follow(self, model: core.Model) -> None:
         applied = self.insist.isHidden()
         about = self.result and (self.result.model if applied else self._base)
         if about and (about.edits, about.source) != (model.edits, model.source):

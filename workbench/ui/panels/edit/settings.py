@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QCheckBox, QLineEdit, QPlainTextEdit
 
+from workbench import core
 from workbench.core.editing.request import EditOptions
 from workbench.core.errors import WorkbenchError
 from workbench.core.text.facts import find_subject
@@ -16,9 +17,6 @@ from workbench.ui.state import State
 from workbench.ui.theme import theme
 from workbench.ui.widgets.form import Form
 
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
-
 
 class EditSettings(QObject):
     page_started = Signal(object)
@@ -26,7 +24,7 @@ class EditSettings(QObject):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
-        self.editing: Model | None = None  # what the newest edit began from
+        self.editing: core.Model | None = None  # what the newest edit began from
         self.subject, self.target, self.form = QLineEdit(), QLineEdit(), Form(EditOptions, ["layer"])
         self.subject.setToolTip("The words in the prompt that the fact is about.")
         self.target.setToolTip("What the model should say after the prompt.")

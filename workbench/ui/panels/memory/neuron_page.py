@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame, QLineEdit
@@ -22,9 +21,6 @@ from workbench.ui.widgets.plots import GroupedBars
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import TokenStrip
 
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
-
 _NOT_INDEXED = "Index a text to see what triggers each neuron. One pass serves them all."
 
 
@@ -37,7 +33,7 @@ class NeuronView(QFrame):
         self.setObjectName("card")
         self._state = state
         self.page: NeuronPage | None = None
-        self._owner: Model | None = None  # of the page
+        self._owner: core.Model | None = None  # of the page
         self.name = QLineEdit(placeholderText="L0.N0")
         self.name.setToolTip("The layer and number of the neuron. Type another and press Enter.")
         self.name.setMaximumWidth(theme.px(100))
@@ -71,7 +67,7 @@ class NeuronView(QFrame):
         self.note.textEdited.connect(self._save_note)
         self.over_prompt.chosen.connect(lambda token: state.select(token=token))
 
-    def show_page(self, page: NeuronPage, model: Model) -> None:
+    def show_page(self, page: NeuronPage, model: core.Model) -> None:
         same = self.page and self._owner and (self.page.unit, self._owner.source) == (page.unit, model.source)
         reindexed = not (same and self.page and self.page.histogram == page.histogram)
         self.page, self._owner = page, model

@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from PySide6.QtWidgets import QCheckBox, QLineEdit
 
 from workbench import core
@@ -15,9 +13,6 @@ from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.heat_map import HeatMap
 from workbench.ui.widgets.table import Table
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 _COLUMNS = {"Neuron": 84, "Coefficient": 82, "Score": 62, "Promotes": 0}
 _FINDINGS = ("memories active", "top triggers end alike", "value predicts its trigger's next token")
@@ -66,7 +61,7 @@ class MemoryPanel(ModelPanel):
         selection = self.state.selection
         return selection.token, selection.layer if self.one_layer.isChecked() else None
 
-    def refresh(self, model: Model) -> None:
+    def refresh(self, model: core.Model) -> None:
         prompt, answer, (token, layer) = self.state.asked, self.state.answer, self._wanted()
         self.view, self._asked = None, (token, layer)
         self.cancel_job("neuron")

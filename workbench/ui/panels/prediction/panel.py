@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from PySide6.QtWidgets import QLineEdit
 
@@ -16,9 +14,6 @@ from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.heat_map import HeatMap
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 _LENS_COLUMNS = 10
 _FULL_SHADE_NATS = 12
@@ -65,7 +60,7 @@ class PredictionPanel(ModelPanel):
         state.selection_changed.connect(self._follow_selection)
         state.prompt_changed.connect(self.invalidate)
 
-    def refresh(self, model: Model) -> None:
+    def refresh(self, model: core.Model) -> None:
         prompt, token = self.state.asked, self.state.selection.token
         self._explain()
         self.look_aside("loss", lambda: core.token_surprise(model, prompt, token), self._shade, on_event=self._shade)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QTextCharFormat, QTextCursor
@@ -18,9 +17,6 @@ from workbench.ui.panels.sample.text import CATCH_UP_MILLISECONDS, chip_of
 from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import button, column, hint, row, tabs
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 _NO_TEMPLATE = "This model has no chat template. Open one that has, such as SmolLM2-135M-Instruct, or tune one."
 
@@ -49,7 +45,7 @@ class ChatPage(QWidget):
         )
         self.message.returnPressed.connect(self.send.click)
 
-    def follow(self, model: Model) -> None:
+    def follow(self, model: core.Model) -> None:
         able = template_of(model.tokenizer) is not None
         self.send.setEnabled(able)
         self.inspect.setEnabled(able)
@@ -85,7 +81,7 @@ class ChatPage(QWidget):
         watch = self._panel.state.noting_engine(lambda event: self._add(event, model))
         self._panel.submit("sample", lambda: core.sample(model, ids, options), self._finish, on_event=watch)
 
-    def _add(self, event: object, model: Model) -> None:
+    def _add(self, event: object, model: core.Model) -> None:
         if isinstance(event, Drawn) and not event.row:
             self._reply += [event.token.id] * (event.token.id not in model.end_ids)
             self.messages[-1]["content"] = model.tokenizer.decode(self._reply)

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QLineEdit
 
@@ -18,9 +17,6 @@ from workbench.ui.widgets.bars import Bars
 from workbench.ui.widgets.basics import STRETCH, button, card, hint, label, percent, row, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.form import Form
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 _DIALS = {"temperature": 2.0, "top_k": 100, "top_p": 1.0, "min_p": 1.0, "repetition_penalty": 2.0}
 
@@ -59,7 +55,7 @@ class SamplePanel(ModelPanel):
         stops = self.stop.text().replace("\\n", "\n").split("|")
         return replace(self.form.value(), stop=tuple(stops))
 
-    def refresh(self, model: Model) -> None:
+    def refresh(self, model: core.Model) -> None:
         self.compare.follow()
         self.chat.follow(model)
         self.look_ahead()

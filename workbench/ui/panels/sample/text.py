@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QGuiApplication
@@ -21,9 +20,6 @@ from workbench.ui.panels.sample.beam_view import BeamView
 from workbench.ui.widgets.basics import STRETCH, button, choice, column, hint, holder, percent, row, scrolling, tabs
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 _FULL_SHADE_BITS, _TITLE_TOKENS, _TREES = 10, 16, "Trees of samples (*.json)"
 CATCH_UP_MILLISECONDS = 100
@@ -103,7 +99,7 @@ class TextPage(QWidget):
         at = self.tokens.selected
         return "After the text" if at is None else f"At token {at + 1}", self.tree.ids(self.current, at)
 
-    def _tree_for(self, model: Model) -> SampleTree:
+    def _tree_for(self, model: core.Model) -> SampleTree:
         if not (self.tree and self._fits()):
             self.show_tree(
                 SampleTree(
@@ -143,7 +139,7 @@ class TextPage(QWidget):
             options = replace(options, seed=(options.seed + len(tree.path(place))) % 2**31)
         self._grow(model, [place], replace(options, max_tokens=count or options.max_tokens))
 
-    def _grow(self, model: Model, places: list[int], options: SampleOptions) -> None:
+    def _grow(self, model: core.Model, places: list[int], options: SampleOptions) -> None:
         assert self.tree
         ids, self._growing, self.result = self.tree.ids(places[0]), places, None
         self.beams.clear()
@@ -175,7 +171,7 @@ class TextPage(QWidget):
             [chip_of(each, bool(self.shading.currentIndex())) for each in self._path[len(self.tokens.chips) :]]
         )
 
-    def _finish(self, result: Sample, model: Model, options: SampleOptions, ids: list[int]) -> None:
+    def _finish(self, result: Sample, model: core.Model, options: SampleOptions, ids: list[int]) -> None:
         assert self.tree
         self.result = result
         slid = f" The text outgrew the context of {model.network.config.context} tokens, so the window slid."

@@ -19,16 +19,7 @@ from workbench.ui.fonts import missing_fonts
 from workbench.ui.panels.tokens.bench import SLOTS, Bench, Page
 from workbench.ui.panels.tokens.token_editor import TokenEditor
 from workbench.ui.theme import SMALL
-from workbench.ui.widgets.basics import (
-    STRETCH,
-    button,
-    column,
-    exact_text,
-    hint,
-    label,
-    literal,
-    row,
-)
+from workbench.ui.widgets.basics import STRETCH, button, column, exact_text, hint, label, literal, row
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
 _STRIP_TOKENS = 60

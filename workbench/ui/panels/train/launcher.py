@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, Signal
 
@@ -18,9 +17,6 @@ from workbench.core.training.recipe import Controls, Plan, Recipe, Snapshot, Tra
 from workbench.core.tuning.options import Tuned
 from workbench.ui.state import State
 
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
-
 
 @dataclass(frozen=True)
 class Order:
@@ -29,7 +25,7 @@ class Order:
     name: str
     options: TrainOptions = field(default_factory=TrainOptions)
     corpus: Corpus | str | None = None
-    base: Model | None = None
+    base: core.Model | None = None
     recipe: Recipe | None = None
     folder: Path | None = None
     step: int | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QLineEdit, QTextEdit, QWidget
 
@@ -15,9 +14,6 @@ from workbench.ui.panels.base import Panel
 from workbench.ui.panels.train.watcher import Watcher
 from workbench.ui.widgets.bars import Bars
 from workbench.ui.widgets.basics import column, heading
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 
 class BeforeAndAfter(QTextEdit):
@@ -70,7 +66,7 @@ class HeadBox(QWidget):
         for signal in (self.others.textChanged, self._state.prompt_changed):
             signal.connect(lambda: self.follow(self._state.model) if self._state.model else None)
 
-    def follow(self, model: Model) -> None:
+    def follow(self, model: core.Model) -> None:
         self.setVisible(model.network.config.outputs is not None)
         if self.isVisible():
             texts = [self._state.prompt, *filter(str.strip, self.others.text().split("|"))]

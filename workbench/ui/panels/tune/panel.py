@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QLineEdit
 
@@ -27,9 +26,6 @@ from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.record_form import RecordForm, as_flags
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
-
-if TYPE_CHECKING:
-    from workbench.core.model.model import Model
 
 _PREVIEWED = 2000  # records; the run itself checks them all
 
@@ -98,7 +94,7 @@ class TunePanel(ModelPanel):
         options = self.form.value(reward=reward.text().strip() or None, validation=held_out, **self.how.value())
         return str(self.file.path or FACT_WORLD), options if options.method == "ppo" else replace(options, reward=None)
 
-    def refresh(self, model: Model) -> None:
+    def refresh(self, model: core.Model) -> None:
         self.head.follow(model)
         self.ranking.follow()
         if self._previewed != model.source:  # not for every snapshot
