@@ -90,5 +90,5 @@ def against_trl(scratch):
     ends, checkpoints = history.columns["seconds"], {each.step for each in history.validated}
     ours = 8 / mean(ends[n] - ends[n - 1] for n in range(1, steps) if n not in checkpoints)
     theirs, their_memory = map(float, python("-c", TRL, scratch / "run", steps)[1].split()[-2:])
-    yield f"{ours:.1f} examples a second against {theirs:.1f}: {ours / theirs:.2f} times"
+    yield f"{ours:.1f} examples per second against {theirs:.1f}: {ours / theirs:.2f} times"
     yield f"peak memory {memory:,.0f} MB against {their_memory:,.0f}"

@@ -50,6 +50,27 @@ def test_the_pretend_accelerator_refuses_what_a_real_one_does(accelerator):
             mistake()
 
 
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+def test_every_operation_with_values_from_the_cpu(accelerator, dtype, tiny_folder, tmp_path):
+    made, logits = inspection.Intervention, []
+    plain = workbench.load(tiny_folder, device="cpu")
+    at = {each: inspection.activation(plain, "a dog ran", f"blocks.0.{each}") for each in ("attn.q_input", "mlp.pre")}
+    changes = [
+        made("blocks.0.attn.q_input", "take", value=at["attn.q_input"], index=1, positions=(1, 2)),
+        made("blocks.0.mlp.pre", "mean", value=at["mlp.pre"]),
+        made("blocks.1.resid_pre", "add", 2.0, at["attn.q_input"][0, 0, 0]),
+        made("blocks.1.mlp_norm.scale", "set", 3.0),
+        *(made(f"blocks.1.attn.{each}", "scale", 0.5) for each in ("scores", "result")),
+    ]
+    for model in (plain, workbench.load(tiny_folder, dtype=dtype)):
+        changed = model.with_interventions(changes)
+        given = inspection.Input([1, 2, 3], list("abc"), at["attn.q_input"][0, 0, :3])
+        logits.append(workbench.inspect(changed, given)["logits"])
+        assert workbench.sample(changed, PROMPT, max_tokens=3, seed=0).engine == "torch"
+        workspaces.save(tmp_path / "w.workbench", workspaces.View(), changed, workspaces.Extras())
+    torch.testing.assert_close(*logits, atol=0.1 * float(logits[0].abs().max()) if dtype == "bf16" else 1e-4, rtol=0)
+
+
 def test_the_doctors_check_runs_each_main_job_beside_the_cpu(accelerator):
     device, rows = drain(core.check_device())
     assert device == accelerator.kind

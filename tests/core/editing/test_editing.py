@@ -137,3 +137,12 @@ def test_the_subject_is_found(prompt, subject, found):
 def test_an_unclear_subject_is_refused(subject, reason):
     with pytest.raises(WorkbenchError, match=reason):
         find_subject("Rome, like Rome, is in", subject)
+
+
+def test_an_edit_names_its_preset_and_follows_it(tiny):
+    def made(**options):
+        return workbench.edit(tiny, "Oz is", subject="Oz", target="x", steps=3, force=True, **options)
+
+    default, small, large, gentle = made(), made(preset="small"), made(preset="large"), made(preset="gentle")
+    assert [each.preset for each in (default, small, large, gentle)] == ["small", "small", "large", "small-gentle"]
+    assert default.model.identity() == small.model.identity() != large.model.identity()

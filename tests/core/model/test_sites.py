@@ -16,7 +16,7 @@ from workbench.core.model.config import LayerDesign
 from workbench.core.model.folder import save_model
 from workbench.core.model.memo import Memo, Shelf
 from workbench.core.model.networks import blank_network, network_with
-from workbench.core.model.sites import site_shape
+from workbench.core.model.sites import site_shapes
 from workbench.core.model.transformer import Transformer
 from workbench.core.training.design import Design
 from workbench.inspection import Input, Intervention
@@ -45,11 +45,14 @@ def hub_pair(name, folder):
 
 @pytest.mark.parametrize("name", ["gpt2", "gptj", "pythia", "qwen3", "prefix", "post_norm"])
 def test_every_site_has_its_shape_and_looking_changes_nothing(name, tiny, tmp_path):
-    own = {"prefix": {"prefix": 3, "kv_heads": 1}, "post_norm": {"post_norm": True, "positions": "alibi"}}
+    own = {
+        "prefix": {"prefix": 3, "kv_heads": 1},
+        "post_norm": {"post_norm": True, "positions": "alibi", "qkv_bias": True},
+    }
     model = designed(tiny, **own[name]) if name in own else hub_pair(name, tmp_path / name)[0]
     plain = model.logits([IDS])
     for site in ["embed", "final_norm.scale", *(f"blocks.0.{each}" for each in f"{NEW_SITES} {OLD_SITES}".split())]:
-        seen, (heads, size) = [], site_shape(site, model.network.config)
+        seen, (heads, size) = [], site_shapes(model.network.config)[site]
         same(model.logits([IDS], model.call(hooks={site: seen.append})), plain)
         assert [each.shape for each in seen] == [(1, *[heads] * bool(heads), len(IDS), size or len(IDS))], site
         changed = model.logits([IDS], model.call(hooks={site: lambda x: x * torch.linspace(2, 3, x.shape[-1])}))
@@ -119,10 +122,10 @@ def test_each_operation_equals_a_hook_on_transformers(operation, tmp_path):
 def test_an_intervention_means_the_same_however_the_text_is_read(seed, tiny):
     rng, model = random.Random(seed), designed(tiny, kv_heads=1)
     site = f"blocks.{rng.randrange(2)}.{rng.choice(f'{NEW_SITES} {OLD_SITES}'.split())}"
-    heads, size = site_shape(site, model.network.config)
+    heads, size = site_shapes(model.network.config)[site]
     operation = rng.choice(["scale", "take", "mean"]) if size else "scale"
     value = None if operation == "scale" else inspection.activation(model, OTHER[:9], site)
-    index, positions = rng.choice([None, (heads or size) - 1]), rng.choice([None, (1, 7, 13)])
+    index, positions = rng.choice([None, (heads or size) - 1 or None]), rng.choice([None, (1, 7, 13)])
     changed = model.with_interventions([Intervention(site, operation, 1 + (value is None), value, index, positions)])
     whole, patterns = changed.logits([IDS])[0], inspection.activation(changed, IDS, "blocks.1.attn.pattern")[0]
     assert whole.isfinite().all()

@@ -55,6 +55,7 @@ def estimates(measured: Sequence[Measures]) -> dict[str, Estimate | None]:
 @dataclass(frozen=True, kw_only=True)
 class Scores:
     variant: str
+    preset: str
     layer: int | None
     seed: int
     facts: int
@@ -62,6 +63,10 @@ class Scores:
     seconds_per_edit: float
     before: dict[str, Estimate | None]
     after: dict[str, Estimate | None]
+
+    @property
+    def title(self) -> str:
+        return f"{self.variant.partition(' (')[0]} ({self.preset})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,10 +89,10 @@ def score_table(rows: Sequence[Scores]) -> list[list[object]]:
 
     names = [name.replace("_top1", ", top-1").capitalize() for name in METRICS]
     return [
-        ["Variant", "Layer", "Seed", "Facts", "Refused", "s an edit", *names],
+        ["Variant", "Layer", "Seed", "Facts", "Refused", "s per edit", *names],
         *(["unedited", "", "", each.facts, "", "", *figures(each.before)] for each in rows[:1]),
         *(
-            [r.variant, "auto" if r.layer is None else r.layer, r.seed, r.facts, r.refused, r.seconds_per_edit]  # noqa: RUF005
+            [r.title, "auto" if r.layer is None else r.layer, r.seed, r.facts, r.refused, r.seconds_per_edit]  # noqa: RUF005
             + figures(r.after)
             for r in rows
         ),

@@ -109,9 +109,10 @@ def ngram_entropy(text: str) -> float:
     return total
 
 
-def _summary(options: EditOptions, records: Sequence[dict[str, Any]]) -> Scores:
+def _summary(model: Model, options: EditOptions, records: Sequence[dict[str, Any]]) -> Scores:
     return Scores(
         variant=options.variant,
+        preset=options.preset_for(model).name,
         layer=options.layer,
         seed=options.seed,
         facts=len(records),
@@ -145,10 +146,10 @@ def score_each(
                 outcome = yield from _edit_and_measure(model, fact, options, before, force)
                 record = known.append(**identity, before=before, **outcome)
                 if case % (1 + case // 20) == 0:  # a bootstrap takes longer as they pile up
-                    yield [*done, _summary(options, [*records, record])]
+                    yield [*done, _summary(model, options, [*records, record])]
             records.append(record)
             yield Progress("Scoring edits", len(done) * len(usable) + len(records), len(variants) * len(usable))
-        done.append(_summary(options, records))
+        done.append(_summary(model, options, records))
     return done
 
 
@@ -197,7 +198,7 @@ def keep_facts(model: Model, facts: Items[Fact], options: EditOptions) -> Job[Ke
     missed = [fact.prompt for fact, each in zip(usable, records, strict=True) if not each["after"]["efficacy_top1"]]  # type: ignore[index]
     return Kept(
         model=edited.with_interventions(model.interventions),
-        scores=_summary(options, records),
+        scores=_summary(model, options, records),
         perplexity_before=was,
         perplexity_after=now,
         missed=missed,

@@ -79,7 +79,7 @@ class _Slot:
     done: bool = False
 
 
-_READINGS = Shelf[_Slot](2 * MAX_TOKENS, lambda slot: max(len(slot.given.ids), MAX_TOKENS // 4))
+_READINGS = Shelf[_Slot](2 * MAX_TOKENS, lambda slot: max(len(slot.given.ids), MAX_TOKENS // 3))
 
 
 def _shared_start(earlier: Reading | None, given: Input) -> int:

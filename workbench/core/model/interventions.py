@@ -10,7 +10,7 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.config import ModelConfig
-from workbench.core.model.sites import Unit, site_shape
+from workbench.core.model.sites import Unit, check_sites, site_shapes
 
 Operation = Literal["scale", "set", "add", "take", "mean"]
 
@@ -65,7 +65,8 @@ class Intervention:
 
     def check(self, config: ModelConfig) -> None:
         """For one that a model carries, which must mean the same in every batch and every job."""
-        heads, size = site_shape(self.site, config)
+        check_sites([self.site], config)
+        heads, size = site_shapes(config)[self.site]
         if self.unit:
             self.unit.check(config)
         numbers = [*(self.positions or ()), *([] if self.index is None else [self.index])]

@@ -8,10 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from workbench.core.model.cache import Cache
-from workbench.core.model.config import ModelConfig
 from workbench.core.model.edits import Update
 from workbench.core.model.interventions import Intervention
-from workbench.core.model.sites import site_shape
 
 Hook = Callable[[Tensor], Tensor | None]  # returns a replacement, or None after only reading
 
@@ -40,10 +38,6 @@ class Pass:
     def reaches(self, *sites: str) -> bool:
         """Some values are computed only if a hook or an intervention wants them."""
         return any(name in self.hooks for name in sites) or any(each.site in sites for each in self.interventions)
-
-    def check_sites(self, config: ModelConfig) -> None:
-        for name in self.hooks:
-            site_shape(name, config)
 
     @property
     def is_positional(self) -> bool:

@@ -1,6 +1,7 @@
 """The places in a pass at which a value can be read or changed. docs/python.md describes each. No torch here."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -9,8 +10,8 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.model.config import ModelConfig
 
 
-@lru_cache(maxsize=4096)
-def site_shape(name: str, config: ModelConfig) -> tuple[int, int]:
+@lru_cache(maxsize=16)
+def site_shapes(config: ModelConfig) -> dict[str, tuple[int, int]]:
     """A site's value is [B, heads, T, size]. This gives both: 0 heads means no such axis, and size 0 means S."""
     width, heads, kv_heads = config.width, config.heads, config.kv_heads
     in_a_block = {
@@ -23,12 +24,13 @@ def site_shape(name: str, config: ModelConfig) -> tuple[int, int]:
         **dict.fromkeys(("attn.scores", "attn.pattern"), (heads, 0)),
         **dict.fromkeys(("mlp.pre", "mlp.post"), (0, config.mlp_width)),
     }
-    match = re.fullmatch(r"blocks\.(0|[1-9][0-9]{0,8})\.(.+)", name)
-    known = in_a_block if match and int(match[1]) < config.layers else {}
-    shape = known.get(match[2]) if match else {"embed": (0, width), "final_norm.scale": (0, 1)}.get(name)
-    if shape is None:
-        raise WorkbenchError(f"This model has no site named {name}.")
-    return shape
+    in_blocks = {f"blocks.{n}.{name}": shape for n in range(config.layers) for name, shape in in_a_block.items()}
+    return {"embed": (0, width), **in_blocks, "final_norm.scale": (0, 1)}
+
+
+def check_sites(names: Collection[str], config: ModelConfig) -> None:
+    if names and (unknown := set(names).difference(site_shapes(config))):
+        raise WorkbenchError(f"This model has no site named {min(unknown)}.")
 
 
 @dataclass(frozen=True)

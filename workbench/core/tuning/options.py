@@ -55,7 +55,7 @@ class TuneOptions(RecordOptions, Checked):
     lm_weight: float | None = setting(
         None, "LM weight", "Of the language-model loss: 0.5 for classify, 0 for ppo.", 0, 100
     )
-    target_kl: float = setting(6.0, "KL target", "For ppo, the nats a response to stay under.", 0.01, 1000)
+    target_kl: float = setting(6.0, "KL target", "For ppo, the nats per response to stay under.", 0.01, 1000)
     max_tokens: int = setting(16, "Response", "For ppo, the tokens sampled after each prompt.", 1, 1024)
     student_layers: int | None = setting(None, "Student layers", "By default half the teacher's.", 1, 96)
     teacher_weight: float = setting(0.9, "Teacher weight", "The rest is the text's own loss; 0 trains alone.", 0, 1)

@@ -64,12 +64,12 @@ def save_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     header, *body = rows
     ranged = {place for cells in body for place, cell in enumerate(cells) if hasattr(cell, "interval")}
 
-    def spread(cells: Sequence[object], ends: Callable[[object], Sequence[object]]) -> list[object]:
+    def with_ends(cells: Sequence[object], ends: Callable[[object], Sequence[object]]) -> list[object]:
         return [_plain(x) for place, cell in enumerate(cells) for x in (cell, *(ends(cell) if place in ranged else ()))]
 
     with path.open("w", newline="", encoding="utf-8-sig") as file:
-        csv.writer(file).writerow(spread(header, lambda name: (f"{name}, low", f"{name}, high")))
-        csv.writer(file).writerows(spread(cells, lambda cell: getattr(cell, "interval", ("", ""))) for cells in body)
+        csv.writer(file).writerow(with_ends(header, lambda name: (f"{name}, low", f"{name}, high")))
+        csv.writer(file).writerows(with_ends(cells, lambda cell: getattr(cell, "interval", ("", ""))) for cells in body)
 
 
 def _plain(cell: object) -> object:

@@ -56,15 +56,15 @@ class BeamView(QWidget):
                 painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, "Set Beams above 1, under More settings.")
             for step in range(len(self.steps))[event.rect().left() // width : event.rect().right() // width + 2]:
                 for place, beam in enumerate(self.steps[step]):
-                    box, leads = self._box(step, place), (step, place) in best
+                    box, is_best = self._box(step, place), (step, place) in best
                     if step:
                         parent = self._box(step - 1, beam.parent)
-                        painter.setPen(QPen(theme.color("accent" if leads else "muted"), 2 if leads else 1))
+                        painter.setPen(QPen(theme.color("accent" if is_best else "muted"), 2 if is_best else 1))
                         painter.drawLine(
                             QPointF(parent.right(), parent.center().y()), QPointF(box.left(), box.center().y())
                         )
                     painter.setPen(theme.color("muted") if beam.finished else Qt.PenStyle.NoPen)
-                    painter.setBrush(faded(theme.color("accent"), 0.35) if leads else theme.color("window"))
+                    painter.setBrush(faded(theme.color("accent"), 0.35) if is_best else theme.color("window"))
                     painter.drawRoundedRect(box, 4, 4)
                     inside, centred = box.adjusted(pad, 0, -pad, 0), Qt.AlignmentFlag.AlignVCenter
                     painter.setPen(theme.color("text"))
