@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 from PySide6.QtWidgets import QLabel
 
 from tests.core.model.test_sites import designed
@@ -5,6 +8,7 @@ from workbench.core.model.config import LayerDesign
 from workbench.core.model.folder import save_model
 from workbench.core.plugins import PanelEntry
 from workbench.inspection import Intervention
+from workbench.ui import panels
 from workbench.ui.docks import Docks
 
 
@@ -49,3 +53,10 @@ def test_any_intervention_has_a_chip_that_removes_it(app, tiny):
     assert strip.chips[0].text == "embed scale 2 at 0, 1"
     strip.chosen.emit(1)
     assert not app.state.model.interventions
+
+
+def test_no_page_imports_its_panel():
+    """import-linter would miss it, as it passes over imports that are only for types."""
+    sources = {path: path.read_text("utf-8") for path in Path(panels.__file__).parent.glob("*/*.py")}
+    assert len(sources) > 20
+    assert [name for name, text in sources.items() if re.search(r"panels\.\w+\.panel\b", text)] == []

@@ -76,9 +76,8 @@ def evaluate(
         raise WorkbenchError("Some of these options are for a text, and some for a task.")
     words, template = tuple(filter(None, map(str.strip, labels.split(",")))), template and template.replace("\\n", "\n")
     options = replace(options, template=template, labels=words, train=train, **records.options)
-    as_task = as_task or (
-        not (as_text or column or text_options.tokens) and reading(lambda: is_task(file, encoding), file)
-    )
+    as_text = as_text or bool(column or text_options.tokens)
+    as_task = as_task or (not as_text and reading(lambda: is_task(file, encoding), file))
     task = reading(lambda: read_task(file, options), file, train) if as_task else None
     if task and plan:
         found = task.examples

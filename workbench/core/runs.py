@@ -44,9 +44,8 @@ def train(
     if recipe.tuning:
         tuned = yield from resume_tuning(out, options.learning_rate, options.steps, controls, device, dtype)
         return Trained(tuned.model, run.path, tuned.steps, tuned.val_loss, recipe.model.context, None, tuned.kept_step)
-    return (
-        yield from pretrain(run, ranks, bf16, controls or Controls(), seconds, options if resume else TrainOptions())
-    )
+    changes = options if resume else TrainOptions()
+    return (yield from pretrain(run, ranks, bf16, controls or Controls(), seconds, changes))
 
 
 def open_checkpoint(folder: str | Path, step: int, device: str = "auto") -> Model:

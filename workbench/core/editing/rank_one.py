@@ -8,7 +8,9 @@ are looked up at the subject's last token. To change one, we make that key give 
 Then u·k = 1, so the subject gets all of δ. C is the second moment of the keys of ordinary text, and of all such
 updates this one disturbs those keys least. δ is found by gradient descent.
 
-An `EditBatch` holds the texts that the edit is fitted on. It runs them with a change added to the layer's output.
+An `EditBatch` holds the texts that the edit is fitted on: the prompt with its new answer, and other texts about the
+subject. It has each token's key in `keys`, and `log_probabilities(change)` runs the texts with a change added to the
+layer's output. These functions are jobs: they yield their progress, and return their result.
 """
 
 import math
@@ -39,12 +41,12 @@ _ROWS_AT_ONCE = 8
 def rank_one(
     batch: EditBatch, inverse_c: Callable[[Tensor], Tensor], steps: int, preconditioner: Tensor | None = None
 ) -> Job[Update]:
-    """`inverse_c(k)` is C⁻¹k. The result holds the two vectors, and the model adds their product to W."""
+    """`inverse_c(k)` is C⁻¹k. A `preconditioner` multiplies each gradient. The model adds the result's δ uᵀ to W."""
     k = subject_key(batch)
     u = inverse_c(k)
     u = (u / (u @ k.cpu().double())).to(k.dtype).to(k.device)
     delta = yield from find_delta(batch, batch.keys @ u, steps, preconditioner)
-    return Update(batch.layer, keys=u[None], values=delta[None], guarded=k[None])
+    return Update(batch.layer, keys=u[None], values=delta[None], guarded=k[None])  # later edits avoid k
 
 
 def subject_key(batch: EditBatch) -> Tensor:
@@ -99,7 +101,7 @@ def find_delta(
     batch: EditBatch, shares: Tensor, steps: int, preconditioner: Tensor | None = None, good_enough: float = GOOD_ENOUGH
 ) -> Job[Tensor]:
     """δ [width], where each token gets its share [tokens] of it: under the update, u·key."""
-    shares, norm = (shares * batch.strengths)[:, None], batch.residual_norm
+    shares, norm = (shares * batch.strengths)[:, None], batch.residual_norm  # a lookalike's strength is below 1
     delta = torch.zeros(batch.residual.shape[-1], device=shares.device)
     momentum, before, history = torch.zeros_like(delta), None, list[float]()
     for step in range(1, steps + 1):
