@@ -145,4 +145,8 @@ def test_an_edit_names_its_preset_and_follows_it(tiny):
 
     default, small, large, gentle = made(), made(preset="small"), made(preset="large"), made(preset="gentle")
     assert [each.preset for each in (default, small, large, gentle)] == ["small", "small", "large", "small-gentle"]
+    assert (gentle.made_by, made(method="finetune").made_by) == (
+        "rank-one (small-gentle preset) at layer 0",
+        "finetune at layer 0",
+    )
     assert default.model.identity() == small.model.identity() != large.model.identity()

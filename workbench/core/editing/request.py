@@ -26,12 +26,8 @@ RIVAL_COLUMNS = ("Method", *_GROUPS, "Perplexity", "Seconds")
 class Preset:
     name: str
     prefixes: int = 3  # unrelated sentence endings that the prompt is also put after
-    keeps_beliefs: bool = (
-        False  # hold what the model itself says of the subject, in place of "SUBJECT is a" and the like
-    )
-    guards_prompt: bool = (
-        False  # later edits avoid all of the prompt's keys: among few neurons, an edit leaks everywhere
-    )
+    keeps_beliefs: bool = False  # hold what the model itself says of the subject, in place of "SUBJECT is a"
+    guards_prompt: bool = False  # later edits avoid all of the prompt's keys: among few neurons, an edit leaks widely
     damped: bool = False  # the search avoids directions that upset other text
     ridge: float = 0.01  # of C's mean diagonal. It stands in for the directions that a short text misses.
     first_round: float = 0.25  # nats, at which MEMIT's search first stops. Damage grows faster than δ.
@@ -119,7 +115,7 @@ class Edited:
 
     @property
     def made_by(self) -> str:
-        return f"{self.variant.partition(' (')[0]} with the preset {self.preset}, at layer {self.layer}"
+        return f"{with_preset(self.variant, self.preset)} at layer {self.layer}"
 
     @property
     def fault(self) -> str | None:
@@ -127,6 +123,12 @@ class Edited:
         if not self.after.is_top:
             return f"The edit did not hold: the model answers {self.after.said!r}."
         return damage(self.perplexity_before, self.perplexity_after)
+
+
+def with_preset(variant: str, preset: str) -> str:
+    """The method's name, and its preset if it follows one."""
+    method = variant.partition(" (")[0]
+    return f"{method} ({preset} preset)" if method in ("rank-one", "neuron", TOGETHER) else method
 
 
 def damage(perplexity_before: float, perplexity_after: float) -> str | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from workbench.core.editing.request import with_preset
 from workbench.core.errors import WorkbenchError
 from workbench.core.storage import append_json_line, check_version
 
@@ -66,7 +67,7 @@ class Scores:
 
     @property
     def title(self) -> str:
-        return f"{self.variant.partition(' (')[0]} ({self.preset})"
+        return with_preset(self.variant, self.preset)
 
 
 @dataclass(frozen=True, kw_only=True)

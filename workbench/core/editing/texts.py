@@ -20,7 +20,7 @@ from workbench.core.text.facts import find_subject, token_at
 _SENTENCE_END = re.compile(r"\b\w[^\n\\]{8,40}[.\n]\s")
 _SAMPLES, _SAMPLE_TOKENS = 64, 7
 _FAINT = 0.3  # of the edit: as much as the most similar other subjects read
-_ONWARD = 1.0  # the kl_weight of the text after the answer
+_ONWARD = 1.0  # the KL weight of the text after the answer
 SURE = 0.5  # from this probability on, the model is taken to know an answer
 
 
@@ -87,9 +87,7 @@ def edit_rows(model: Model, statements: Sequence[Statement], options: EditOption
     essence = subject_row(model, subject, model.tokenizer.encode(" is a"))
     comma = model.tokenizer.encode(",")
     # Unless the text must go on as usual after the answer, the model learns to say the answer over and over.
-    onward = [
-        Row(row.ids + row.answer + comma, row.subject_at, [], 1 + len(comma), kl_weight=_ONWARD) for row in firsts
-    ]
+    onward = [Row(x.ids + x.answer + comma, x.subject_at, [], 1 + len(comma), kl_weight=_ONWARD) for x in firsts]
     onward = [row for row in onward if len(row.ids) <= model.network.config.context]
     faint = [replace(row, keyed=False, strength=_FAINT) for row in firsts]
     return [*rows, *(replace(row, keyed=False) for row in kept if row), replace(essence, reads=1), *faint, *onward]
