@@ -5,6 +5,11 @@ class WorkbenchError(Exception):
     """Bad input or an impossible request. The message is one line: the cause, then the remedy."""
 
 
+def first_line(error: BaseException) -> str:
+    """torch follows its reason with lines of advice."""
+    return str(error).strip().partition("\n")[0]
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """torch reports a failed allocation as a RuntimeError whose wording depends on the device."""
     phrases = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED")

@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench import core
 from workbench.core.editing.request import EditOptions
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError, first_line
 from workbench.core.evaluation.options import TextOptions
 from workbench.core.evaluation.tasks import TaskOptions, read_task
 from workbench.core.events import Fallback, Job, Progress, drain
@@ -139,7 +139,7 @@ def _checked(name: str, tried: _Bench, reference: _Bench) -> Checked:
             return Checked(name, "runs" if np.isfinite(got).all() else "fails", None, seconds, note)
         wanted = np.asarray(drain(work(reference)), float)
     except Exception as error:  # whatever it is, it belongs in the report
-        reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+        reason = f"{type(error).__name__}: {first_line(error)[:200]}"
         return Checked(name, "fails", None, time.perf_counter() - started, reason)
     difference = float(np.abs(got - wanted).max() / np.abs(wanted).max()) if got.shape == wanted.shape else 1.0
     return Checked(name, "ok" if difference <= tolerance else "differs", difference, seconds, note)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job
-from workbench.core.inspection.reading import MAX_TOKENS, read
+from workbench.core.inspection.reading import read, token_limit
 from workbench.core.model.interventions import Intervention
 from workbench.core.model.model import Model
 from workbench.core.model.sites import Unit
@@ -43,7 +43,7 @@ def intervene(model: Model, change: str, prompt: Prompt = "", token: int = -1) -
 def activation(model: Model, prompt: Prompt, site: str) -> Tensor:
     """A site's value on a prompt, in one row: what another run can take, or be given the mean of."""
     given, seen = model.input(prompt), list[Tensor]()
-    if len(given.ids) > (limit := min(model.network.config.context, MAX_TOKENS)):
+    if len(given.ids) > (limit := token_limit(model)):
         raise WorkbenchError(f"The prompt has {len(given.ids):,} tokens, and {limit:,} can be inspected.")
     network, call = model.network, model.call(hooks={site: seen.append})
     network.final_norm(network.run(model.embed(given, call), call), call, "final_norm.scale")

@@ -82,6 +82,10 @@ class _Slot:
 _READINGS = Shelf[_Slot](2 * MAX_TOKENS, lambda slot: max(len(slot.given.ids), MAX_TOKENS // 3))
 
 
+def token_limit(model: Model) -> int:
+    return min(model.network.config.context, MAX_TOKENS)
+
+
 def _shared_start(earlier: Reading | None, given: Input) -> int:
     if earlier is None or earlier.input.embeddings is not None or given.embeddings is not None:
         return 0
@@ -89,7 +93,7 @@ def _shared_start(earlier: Reading | None, given: Input) -> int:
 
 
 def read(model: Model, prompt: Prompt) -> Job[Reading]:
-    given = model.input(prompt, min(model.network.config.context, MAX_TOKENS))
+    given = model.input(prompt, token_limit(model))
     if (slot := model.memo.get(_READINGS, key := (model.changes, given.digest))) is None:
         kept = [each.latest for (changes, _), each in model.memo.items(_READINGS) if changes == model.changes]
         earlier = max(kept, key=lambda each: _shared_start(each, given), default=None)
@@ -115,7 +119,7 @@ def read_on(model: Model, reading: Reading, token: int, more: list[int]) -> Job[
     given, own = model.input(reading.ids[: token + 1] + more), reading.input.embeddings
     if own is not None:
         given = replace(given, embeddings=torch.cat([own[: token + 1], model.network.token_table[more]]))
-    longer = yield from _read(model, model.input(given, min(model.network.config.context, MAX_TOKENS)), reading)
+    longer = yield from _read(model, model.input(given, token_limit(model)), reading)
     return longer, len(longer.ids) - 1
 
 

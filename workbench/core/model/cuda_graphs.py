@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from workbench.core.errors import first_line
+
 _TOLERANCE = 0.03  # of what a step changes. Some kernels add in a different order each time, and bf16 shows it.
 
 # Freeing a graph frees its stream's cuBLAS workspace (pytorch issue 193402), so no two live graphs share a stream.
@@ -64,7 +66,7 @@ class CapturedStep:
             try:
                 self._replay = capture(step, self._stream)
             except RuntimeError as error:
-                self.failure = f"could not be captured ({str(error).partition(chr(10))[0]})"
+                self.failure = f"could not be captured ({first_line(error)})"
 
     def _check(self, step: Callable[[], None], replay: Callable[[], None]) -> None:
         before, randomness = self._copies(), torch.cuda.get_rng_state(self._device)
@@ -77,7 +79,7 @@ class CapturedStep:
             self._checked = _distance(self._copies(), expected) <= _TOLERANCE * _distance(expected, before)
             self.failure = None if self._checked else "gave another result than an eager step"
         except RuntimeError as error:
-            self.failure = f"could not be replayed ({str(error).partition(chr(10))[0]})"
+            self.failure = f"could not be replayed ({first_line(error)})"
         finally:
             self._restore(expected)
         self._replay = replay if self._checked else None

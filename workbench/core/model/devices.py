@@ -5,7 +5,7 @@ from functools import cache
 import psutil
 import torch
 
-from workbench.core.errors import WorkbenchError, is_out_of_memory
+from workbench.core.errors import WorkbenchError, first_line, is_out_of_memory
 from workbench.core.events import Fallback, Job
 from workbench.core.model.config import ModelConfig
 from workbench.core.model.networks import blank_network, network_with
@@ -66,7 +66,7 @@ def device_fault(name: str) -> str | None:
     except (RuntimeError, TypeError) as error:
         if is_out_of_memory(error):  # which may pass, so it is no verdict to remember
             raise
-        return f"a small test fails on it ({str(error).strip().partition(chr(10))[0]})"
+        return f"a small test fails on it ({first_line(error)})"
     return None if agrees else "its results differ from the CPU's"
 
 

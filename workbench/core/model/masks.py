@@ -31,10 +31,10 @@ def attention_mask(
     if call.columns is not None and call.mask is not None:
         allowed = call.mask[:, None]
     else:
-        allowed = causal_mask(new, total, device)[None, None]
-        earlier = causal_mask(new, total, device, strict=True) if call.mask is not None else allowed
-        itself, allowed = allowed & ~earlier, torch.ones_like(allowed) if kind == "bidirectional" else allowed
+        causal = causal_mask(new, total, device)[None, None]
+        allowed = torch.ones_like(causal) if kind == "bidirectional" else causal
         if call.mask is not None:  # a padding position reads itself, so that no softmax is over nothing
+            itself = causal & ~causal_mask(new, total, device, strict=True)
             allowed = allowed & (call.mask[:, None] | itself)
     if kind != "sliding" and not biased:
         return allowed
