@@ -15,14 +15,14 @@ from workbench.core.model.edits import Edit, Update
 from workbench.core.model.interventions import Intervention
 from workbench.core.model.memo import Memo, Shelf
 from workbench.core.model.networks import TASK_HEAD, network_with
-from workbench.core.model.packing import packed
+from workbench.core.model.packing import HAS_FAST_BF16, packed
 from workbench.core.model.passes import Pass
 from workbench.core.model.transformer import Transformer
 from workbench.core.text.json_tokenizer import JsonTokenizer
 from workbench.core.text.prompts import Input, Prompt, Special, text_of
 
 MAX_PROMPT_CHARACTERS = 200_000
-_PACKED, _FINGERPRINT = Shelf[Transformer](), Shelf[str]()
+_PACKED, _MIXED, _FINGERPRINT = Shelf[Transformer](), Shelf[Transformer](), Shelf[str]()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,6 +83,13 @@ class Model:
     def packed(self) -> "Model":
         """The same model, faster for many passes over tens or hundreds of tokens. See packing.py."""
         return replace(self, network=self.memo.once(_PACKED, lambda: packed(self.network)))
+
+    @property
+    def mixed(self) -> "Model":
+        """Nearly the same model, in mixed precision where that is faster still. See packing.py."""
+        if not HAS_FAST_BF16:
+            return self.packed
+        return replace(self, network=self.memo.once(_MIXED, lambda: packed(self.network, torch.bfloat16)))
 
     def with_interventions(self, interventions: Sequence[Intervention]) -> "Model":
         """Added directions sum. Of other changes to one place, the last holds. One that changes nothing is dropped."""

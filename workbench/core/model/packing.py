@@ -2,6 +2,8 @@
 
 torch repacks a matrix for every product, which for a few dozen rows takes longer than the arithmetic.
 Packing once makes such products two to three times as fast, at the price of a copy.
+
+In mixed precision the products are in bf16, and all else stays fp32. That is for searches, never for what is shown.
 """
 
 from collections.abc import Iterable
@@ -16,45 +18,56 @@ from workbench.core.model.networks import network_with
 from workbench.core.model.products import Linear, onednn_linear, onednn_works, pack
 from workbench.core.model.transformer import Transformer
 
+HAS_FAST_BF16 = any(torch.cpu.get_capabilities().get(each) for each in ("avx512_bf16", "amx_bf16"))
 _WORTH_PACKING = 200_000  # entries; a smaller matrix stays in cache anyway
 
 
 class PackedProduct:
     """x @ weight.T + bias, with a gradient for x alone. Each direction is packed when it is first needed."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self.weight, self.bias = weight, bias
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, centred: bool = False) -> None:
+        self._weight, self._dtype, self._centred = weight, dtype, centred
+        self._bias = None if bias is None else bias.to(dtype)
+
+    def _matrix(self) -> Tensor:
+        return (self._weight - self._weight.mean(0) if self._centred else self._weight).to(self._dtype)
 
     @cached_property
-    def ahead(self) -> Tensor:
-        return pack(self.weight)
+    def _ahead(self) -> Tensor:
+        return pack(self._matrix())
 
     @cached_property
-    def back(self) -> Tensor:
-        return pack(self.weight.T)
+    def _back(self) -> Tensor:
+        return pack(self._matrix().T)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return onednn_linear(x.to(self._dtype), self._ahead, self._bias).float()
+
+    def backward(self, gradient: Tensor) -> Tensor:
+        return onednn_linear(gradient.to(self._dtype), self._back, None).float()
 
     def __call__(self, x: Tensor, *_: Tensor | None) -> Tensor:
         if not x.numel():
-            return x.new_empty(*x.shape[:-1], len(self.weight))
-        return _Differentiable.apply(x, self) if x.requires_grad else onednn_linear(x, self.ahead, self.bias)
+            return x.new_empty(*x.shape[:-1], len(self._weight))
+        return _Differentiable.apply(x, self) if x.requires_grad else self.forward(x)
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, product: PackedProduct) -> Tensor:
         context.product = product
-        return onednn_linear(x, product.ahead, product.bias)
+        return product.forward(x)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return onednn_linear(gradient, context.product.back, None), None
+        return context.product.backward(gradient), None
 
 
 def _size(tensors: Iterable[Tensor]) -> int:
     return sum(tensor.nbytes for tensor in tensors)
 
 
-def packed(network: Transformer) -> Transformer:
+def packed(network: Transformer, dtype: torch.dtype = torch.float32) -> Transformer:
     """The same function on the same tensors. Where packing is of no use or memory is short, the network itself."""
     table = network.token_table
     suits = table.is_cpu and table.dtype == torch.float32 and onednn_works()
@@ -63,7 +76,8 @@ def packed(network: Transformer) -> Transformer:
     twin = network_with(network.config, network.state_dict())
     for module in twin.modules():
         if isinstance(module, Linear) and module.weight.numel() >= _WORTH_PACKING:
-            module.product = PackedProduct(module.weight, module.bias)
+            module.product = PackedProduct(module.weight, module.bias, dtype)
     if twin.unembedding.numel() >= _WORTH_PACKING:
-        twin.head_product = PackedProduct(twin.unembedding, twin.head_bias)
+        # Softmax ignores what all logits share. In GPT-2 that is about -100, beside which bf16 would lose the rest.
+        twin.head_product = PackedProduct(twin.unembedding, twin.head_bias, dtype, centred=dtype != torch.float32)
     return twin
