@@ -45,6 +45,7 @@ def fact_world(app, shoot):
 def gpt2(app, shoot):
     app.open_model("gpt2")
     app.click(app.panel("Edit").example)
+    app.settle()
     theme.apply("dark", 1.0)
     app.state.select(layer=4, head=11)
     look_and_edit(app, shoot, "gpt2")
@@ -67,19 +68,22 @@ def editing(app, shoot):
     app.open_model("gpt2")
     panel = app.panel("Edit")
     app.click(panel.example)
-    panel.settings.own.setPlainText("The tallest building in Rome is")
+    app.settle()
+    shoot("edit-examples")
     panel.fact_file.file.box.setText(str(shared("facts/counterfact.json")))
     app.type(panel.fact_file.extent.boxes["limit"], "2")
     for page, action in (
-        (panel.locate, panel.trace),
         (panel.methods, panel.methods.start),
         (panel.fact_file, panel.fact_file.score),
+        (panel.locate, panel.trace),
         (panel.report, panel.rewrite),
     ):
         panel.pages.setCurrentWidget(page)
         app.click(action)
         app.settle()
         shoot(f"edit-{panel.pages.tabText(panel.pages.currentIndex()).split()[0].lower()}")
+    panel.pages.setCurrentWidget(panel.report.drawing)
+    shoot("edit-update")
 
 
 def sampling(app, shoot):

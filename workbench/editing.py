@@ -10,6 +10,7 @@ __all__ = ["EditOptions", "Update", "read_fact_file"]
 
 trace = blocking(core.trace)
 trace_facts = blocking(core.trace_facts)
+examples = blocking(core.edit_examples)
 report = blocking(core.edit_report)
 compare_methods = blocking(core.compare_methods)
 score_each = blocking(core.score_each)

@@ -40,6 +40,7 @@ try:
     assert retrieval.result.passages
     app.open_model("gpt2")
     app.click(app.panel("Edit").example)
+    app.settle()
     rewrite_and_sample(app)
     assert not log_path().exists()
 finally:

@@ -19,8 +19,16 @@ def test_locate_rewrite_switch_off_patch_and_score(app, fact_run, tmp_path):
     app.click(panel.rewrite)
     app.settle()
     assert app.next_token == f"·{fact.new_answer}"
-    assert {row[-1] for row in panel.report.probes.rows} == {"✓ follows", "✓ stays"}
-    assert panel.locate.result is None
+    assert {row[-1] for row in panel.report.probes.rows if row[0] != "Reversed"} == {
+        "✓ follows",
+        "✓ stays",
+        "✓ no new repetition",
+    }
+    assert panel.report.worst.text().startswith("No harm was found")
+    assert panel.side.currentWidget() is panel.kept_trace
+    np.testing.assert_allclose(panel.locate.small_map.values, expected.maps["residual"], atol=1e-6)
+    assert panel.locate.reason.text().endswith("Layer 0 was changed: you chose it.")
+    assert panel.report.drawing.subjects.values[0][0] == fact.subject
     panel.side.setCurrentWidget(panel.history)
     panel.history.save_to(str(tmp_path / "patch"))
     for step, answer in (
@@ -47,3 +55,23 @@ def test_locate_rewrite_switch_off_patch_and_score(app, fact_run, tmp_path):
         ("memit", 100),
     ]
     assert app.state.model.edits[0].label == "2 facts from facts.json"
+
+
+def test_one_click_protects_a_harmed_subject_and_redoes_the_edit(app):
+    app.open_model("openai-community/gpt2")
+    panel, other = app.panel("Edit"), "The official language of East Germany is"
+    app.state.set_prompt("The official language of Germany is")
+    app.type(panel.settings.subject, "Germany")
+    app.type(panel.settings.target, "Korean")
+    panel.settings.own.setPlainText(f"{other} -> stay")
+    app.click(panel.rewrite)
+    app.settle()
+    verdicts = lambda: [each.verdict for each in panel.report.moved.probes[:2]]  # noqa: E731
+    assert verdicts() == ["✓ follows", "✗ leaks"]
+    assert panel.report.worst.text().startswith("The edit leaks")
+
+    app.click(panel.report.protect)
+    app.settle()
+    assert verdicts() == ["✓ follows", "✓ stays"]
+    assert "East Germany" in panel.settings.protect.text()
+    assert len(app.state.model.edits) == 1

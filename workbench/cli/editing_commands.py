@@ -1,5 +1,6 @@
 """Commands that find a fact in a model, and rewrite it."""
 
+import shlex
 from dataclasses import asdict
 from functools import partial
 from itertools import product
@@ -12,7 +13,8 @@ from workbench import core
 from workbench.cli.corpus_options import RecordFlags, corpus_at
 from workbench.cli.options import Json, Limit, ModelOptions, Runner, SpecialTokens, from_setting, grouped, reading
 from workbench.cli.output import note, report, table
-from workbench.core.editing.request import RIVAL_COLUMNS, Edited, EditOptions, Report
+from workbench.core.editing.findings import EXAMPLE_COLUMNS, PROBE_COLUMNS, RIVAL_COLUMNS, Report, own_check
+from workbench.core.editing.request import Edited, EditOptions
 from workbench.core.editing.scores import Scores, score_table
 from workbench.core.errors import WorkbenchError
 from workbench.core.settings import described, parsed
@@ -52,9 +54,19 @@ def trace(
     facts: Facts = None,
     limit: Limit = None,
     seed: Annotated[int, typer.Option(help="Fixes the noise.", min=0, max=2**31 - 1)] = 0,
+    examples: Annotated[bool, typer.Option("--examples", help="List facts that trace well on this model.")] = False,
     as_json: Json = False,
 ) -> None:
     """Find where a fact is recalled, by causal tracing."""
+    if examples:
+        if prompt or facts:
+            raise WorkbenchError("--examples takes neither a PROMPT nor --facts.")
+        with model.running() as (opened, run):
+            known = run(core.edit_examples(opened))
+        rows = [[*each.cells, each.fact.subject] for each in known]
+        text = table([*EXAMPLE_COLUMNS, "Subject"], rows) if rows else "This model knows none of the example facts."
+        report(as_json, text, examples=known)
+        return
     _one_source(prompt, subject, facts)
     found = facts and reading(partial(read_fact_file, facts, limit, "answer", **records.options), facts)
     with model.running() as (opened, run):
@@ -91,7 +103,10 @@ def edit(
     save_patch: Annotated[Path | None, typer.Option(help="A new file for the edits alone.")] = None,
     show_report: Annotated[bool, typer.Option("--report", help="Also show what else moved.")] = False,
     probe: Annotated[
-        list[str] | None, typer.Option(help="A prompt of your own for the report; may be repeated.")
+        list[str] | None, typer.Option(help="For the report: 'PROMPT -> follow', '-> stay' or '-> ANSWER'. Repeatable.")
+    ] = None,
+    protect: Annotated[
+        list[str] | None, typer.Option(help="A subject that must get nothing of the edit. Repeatable.")
     ] = None,
     compare: Annotated[bool, typer.Option("--compare", help="Try every method on the fact, and keep none.")] = False,
     facts: Facts = None,
@@ -117,13 +132,20 @@ def edit(
     text_for_keys = corpus_at(corpus, records.encoding) if records.encoding else corpus
     lists = {"method": method, "preset": preset, "layer": layer, "seed": seed}
     variants = [
-        EditOptions(**parsed(EditOptions, dict(zip(lists, texts, strict=True))), steps=steps, corpus=text_for_keys)
+        EditOptions(
+            **parsed(EditOptions, dict(zip(lists, texts, strict=True))),
+            steps=steps,
+            corpus=text_for_keys,
+            protect=protect or (),
+        )
         for texts in product(*(text.split(",") for text in lists.values()))
     ]
     if (each or log or len(variants) > 1) and not (each and facts):
         raise WorkbenchError("--each, --log and lists of settings go together with --facts FILE --each.")
     if facts and (compare or probe or show_report):
         raise WorkbenchError("--compare, --report and --probe are for one PROMPT, not for --facts.")
+    for line in filter(str.strip, probe or ()):
+        own_check(line, target)
     if bool(out or save_patch) == (each or compare):
         raise WorkbenchError("Either keep the edit with --out or --save-patch, or try it with --each or --compare.")
     if out:
@@ -147,7 +169,9 @@ def edit(
             values = {**_score_values(result.scores), "missed": result.missed}
         else:
             result = run(core.edit(opened, prompt or "", subject, target, variants[0]))
-            moved = run(core.edit_report(result.model, probe or ())) if show_report or probe else None
+            moved = (
+                run(core.edit_report(result.model, probe or (), options=variants[0])) if show_report or probe else None
+            )
             text, values = _described(result, moved)
         if result.fault and not force:
             raise WorkbenchError(f"{result.fault} Try another layer, or force it.")
@@ -173,7 +197,8 @@ def _described(result: Edited, moved: Report | None) -> tuple[str, dict[str, Any
     before, after = result.before, result.after
     lines = [
         f"{result.made_by}: {before.said!r} became {after.said!r}; the new answer's "
-        f"probability went from {before.probability:.1%} to {after.probability:.1%} in {result.seconds:.1f} s."
+        f"probability went from {before.probability:.1%} to {after.probability:.1%} in {result.seconds:.1f} s.",
+        f"Layer {result.layer}: {result.layer_reason}.",
     ]
     values = {
         "layer": result.layer,
@@ -184,10 +209,21 @@ def _described(result: Edited, moved: Report | None) -> tuple[str, dict[str, Any
     }
     values |= {"answer_before": before.said, "answer_after": after.said, "seconds": result.seconds}
     if moved:
-        rows = [[p.group, repr(p.prompt), p.said_before, p.said_after, p.verdict] for p in moved.probes]
-        lines += [table(["", "Probe", "Before", "After", ""], rows), f"Before: {moved.text_before!r}"]
-        lines += [f"After: {moved.text_after!r}", f"Most changed: {', '.join(str(n) for n, _ in moved.memories)}"]
-    return "\n".join(lines), values | (vars(moved) if moved else {})
+        rows = [[_one_line(cell) for cell in each.cells] for each in moved.worst_first]
+        remedy = " ".join(f"--protect {shlex.quote(each)}" for each in moved.harmed)
+        lines = [moved.worst, *[f"To spare what was harmed, add: {remedy}"] * bool(remedy), *lines]
+        lines += [table(PROBE_COLUMNS, rows), f"Before: {moved.text_before!r}", f"After: {moved.text_after!r}"]
+        lines.append(f"Most changed: {', '.join(str(n) for n, _ in moved.memories)}")
+        values |= {
+            name: getattr(moved, name)
+            for name in ("worst", "harmed", "memories", "samples", "text_before", "text_after")
+        }
+        values["probes"] = [{**vars(each), "verdict": each.verdict} for each in moved.probes]
+    return "\n".join(lines), values
+
+
+def _one_line(text: str) -> str:
+    return repr(text if len(text) < 60 else text[:58] + "…")[1:-1]
 
 
 def _score_text(rows: list[Scores]) -> str:

@@ -1,5 +1,6 @@
 from .diagnosis import diagnose as diagnose
 from .editing.editor import edit as edit
+from .editing.examples import edit_examples as edit_examples
 from .editing.report import compare_methods as compare_methods
 from .editing.report import edit_report as edit_report
 from .editing.scoring import keep_facts as keep_facts

@@ -8,7 +8,7 @@ import torch
 
 import workbench
 from tests.support import edit_scores, load_reference
-from workbench import WorkbenchError, editing
+from workbench import WorkbenchError
 from workbench.core.editing import key_statistics, sensitivity
 from workbench.core.editing.texts import prompt_rows
 from workbench.core.events import drain
@@ -78,7 +78,7 @@ def test_a_bos_starts_the_prompt_and_stays_out_of_the_target(tiny_folder, tmp_pa
         "<|endoftext|> $A", special_tokens=[("<|endoftext|>", 256)]
     )
     backend.save(str(folder / "tokenizer.json"))
-    row = drain(prompt_rows(workbench.load(folder), Statement("Zoé {x} is", "Zoé", "hi"), editing.EditOptions()))[0]
+    row = drain(prompt_rows(workbench.load(folder), Statement("Zoé {x} is", "Zoé", "hi"), 0, 0))[0]
     assert (row.ids, row.subject_at, row.answer) == ([256, *"Zoé {x} is".encode()], 4, list(b" hi"))
 
 

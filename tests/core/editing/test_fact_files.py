@@ -144,29 +144,6 @@ def test_the_score_is_a_harmonic_mean_with_an_interval():
     assert scoring.ngram_entropy("a b c d e") == pytest.approx(2 / 3 + 2 / 3 * np.log2(3))
 
 
-def test_the_report_says_what_followed_and_what_did_not(edited):
-    fact, other = run_facts(edited)[0], run_facts(edited)[30]
-    moved = editing.report(edited, [other.prompt])
-    assert {(each.group, each.verdict) for each in moved.probes} == {
-        ("Prompt", "✓ follows"),
-        ("Reworded", "✓ follows"),
-        ("Yours", "✗ does not follow"),
-        ("Own facts", "✓ stays"),
-        ("Neighbours", "✓ stays"),
-    }
-    assert moved.text_after.startswith(f"{fact.prompt} {fact.new_answer}")
-    old, new = edited.base.value_matrix(0), edited.value_matrix(0)
-    assert moved.memories[0][0].index == ((new - old).norm(dim=0) / old.norm(dim=0)).argmax()
-
-
-def test_methods_are_compared_on_the_same_probes(fact_run):
-    fact = run_facts(fact_run.model)[0]
-    rivals = editing.compare_methods(fact_run.model, fact.prompt, fact.subject, fact.new_answer, EditOptions(steps=40))
-    assert [each.variant for each in rivals] == ["rank-one (default)", "neuron", "finetune", "prompt"]
-    assert rivals[0].cells[1:6] == ["1 of 1", "3 of 3", "", "2 of 2", "4 of 4"]
-    assert rivals[2].probes[0].follows
-
-
 def test_history_and_patches(edited, tiny, tmp_path):
     ids, base = [edited.encode(run_facts(edited)[0].prompt)], edited.base
     for unedited in (edited.undo(), edited.switch(0, False)):

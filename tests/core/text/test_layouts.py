@@ -7,6 +7,7 @@ import json
 import random
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import openpyxl
@@ -319,7 +320,7 @@ def test_knowedit_scores_locality_and_portability(gpt2):
     assert scores.after["portability"].value == 100 * (said.text == " Spain")
 
 
-def test_mquakes_question_is_scored_only_where_all_its_facts_are_in(fact_run, tmp_path):
+def test_mquakes_question_is_scored_with_all_its_facts_in(fact_run, tmp_path):
     first, second = editing.read_fact_file(LAYOUTS / "mquake.json").items
     assert (first.new_answer, first.portability, second.subject) == ("Madrid", (), "Madrid")
     assert second.portability[0].needs == (("Louvre", "Madrid"), ("Madrid", "German"))
@@ -343,7 +344,17 @@ def test_mquakes_question_is_scored_only_where_all_its_facts_are_in(fact_run, tm
     facts = editing.read_fact_file(save(tmp_path / "a.json", [record]))
     kept = editing.keep_facts(fact_run.model, facts, editing.EditOptions()).scores
     assert (kept.before["portability"].value, kept.after["portability"].value) == (0, 100)
-    events = list(workbench.core.score_each(fact_run.model, facts, [editing.EditOptions(method="prompt")]))
+    (alone,) = editing.score_each(fact_run.model, facts, [editing.EditOptions()])
+    assert alone.after["portability"].value == 100  # the question is the second fact's, and asks for the first
+    (stated,) = editing.score_each(fact_run.model, facts, [editing.EditOptions(method="prompt")])
+    both = f"{one.prompt} {one.new_answer}. {other.prompt} {other.new_answer}. "
+    said = workbench.sample(fact_run.model, both + one.prompt, max_tokens=1, temperature=0).text
+    assert stated.after["portability"].value == 100 * (said == f" {one.new_answer}")
+    events = list(
+        workbench.core.score_each(
+            fact_run.model, replace(facts, items=facts.items[1:], places=facts.places[1:]), [editing.EditOptions()]
+        )
+    )
     assert "need several facts" in next(each.text for each in events if isinstance(each, Notice))
 
 

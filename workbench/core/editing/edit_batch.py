@@ -1,19 +1,28 @@
 """The texts of an edit, made ready to be run many times under a change to one layer's output."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from workbench.core.editing.texts import Row
+from workbench.core.editing.rows import Row
+from workbench.core.editing.similar_words import nearest_words
 from workbench.core.model.cache import Past
 from workbench.core.model.forest import Forest
 from workbench.core.model.model import Model
+from workbench.core.model.products import linear
+
+_SHORTLIST, _NEAR_ANSWER = 4096, 100  # tokens
 
 
 class EditBatch:
-    """Only what a change can alter is recomputed: the layers above, and the tokens from each subject's last on."""
+    """Only what a change can alter is recomputed: the layers above, and the tokens from each subject's last on.
 
-    def __init__(self, model: Model, layer: int, rows: list[Row]) -> None:
-        self._model, self.layer, self.rows = model.packed, layer, rows
+    A `quick` batch runs in mixed precision, and predicts only a shortlist of the vocabulary.
+    """
+
+    def __init__(self, model: Model, layer: int, rows: list[Row], quick: bool = False) -> None:
+        self._model, self.layer, self.rows = model.mixed if quick else model.packed, layer, rows
         network, forest, past = self._model.network, Forest(), Past()
         stems = [forest.add(row.ids[: row.subject_at]) for row in rows]
         fixed = len(forest)
@@ -44,9 +53,25 @@ class EditBatch:
         self._nodes, self._order = nodes.unique(return_inverse=True)
         self.wanted = model.tensor([token for row in rows for token in row.answer or [-1] * row.reads])
         self.keeps, self.lookalike = self.wanted < 0, self.strengths[self.subjects][self.row_of] < 1
-        self.teaches = ~self.keeps & ~self.lookalike
-        self.kl_weight = model.tensor([rows[n].kl_weight for n, _ in read])
+        self.guides = model.tensor([rows[n].guides for n, _ in read])
+        self.teaches = ~(self.keeps | self.lookalike | self.guides)
+        self.weight = model.tensor([rows[n].weight for n, _ in read])
         self.is_belief = model.tensor([rows[n].belief for n, _ in read])
+        self._head: Callable[[Tensor], Tensor] = network.unembed
+        self._wanted_columns = self.wanted.clamp(min=0)
+        if quick and network.config.vocab_size > _SHORTLIST:
+            self._shorten_head()
+
+    def _shorten_head(self) -> None:
+        """To the tokens that are likely somewhere, the answer's, and those near it, which rise along with it."""
+        network, answer = self._model.network, self.wanted[self.teaches].unique().tolist()
+        likeliest = self.log_probabilities(torch.zeros_like(self.residual)).amax(0)
+        likeliest[[near for token in answer for near in nearest_words(self._model, [token], _NEAR_ANSWER)]] = 1
+        likeliest[self.wanted[~self.keeps]] = 2
+        tokens = likeliest.topk(_SHORTLIST).indices.sort().values
+        weight, bias = network.unembedding[tokens], None if network.head_bias is None else network.head_bias[tokens]
+        self._head = lambda final: linear(network.final_norm(final), weight, bias).float()
+        self._wanted_columns = torch.searchsorted(tokens, self._wanted_columns)
 
     def texts_among(self, predictions: Tensor) -> int:
         return max(1, len(self.row_of[predictions].unique()))
@@ -70,8 +95,8 @@ class EditBatch:
         network, call = self._model.network, self._model.call(cache=self._past, **self._layout)
         changed = (self.residual + change.to(self.residual.dtype))[None]
         final = network.run(changed, call, start=self.layer + 1, only=self._nodes)
-        return network.unembed(final[0, self._order]).log_softmax(-1)
+        return self._head(final[0, self._order]).log_softmax(-1)
 
     def of_answer(self, log_probabilities: Tensor) -> Tensor:
         """[predictions]: the log-probability of each wanted token, and 0 where none is wanted."""
-        return log_probabilities.gather(1, self.wanted.clamp(min=0)[:, None])[:, 0] * (self.wanted >= 0)
+        return log_probabilities.gather(1, self._wanted_columns[:, None])[:, 0] * (self.wanted >= 0)

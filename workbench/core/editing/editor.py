@@ -8,7 +8,7 @@ from torch import Tensor
 
 from workbench.core.editing.key_statistics import whitening
 from workbench.core.editing.paper import paper
-from workbench.core.editing.refinements import layer_for, refined_rank_one
+from workbench.core.editing.refinements import layer_and_reason, layer_for, refined_rank_one
 from workbench.core.editing.request import Edited, EditOptions
 from workbench.core.editing.rivals import fine_tune, overwrite_neuron
 from workbench.core.editing.sensitivity import sensitivity
@@ -51,7 +51,7 @@ def measure_keys(model: Model, statement: Statement, options: EditOptions) -> Jo
     """They are measured once per model, so a timing of edits does this first."""
     if options.algorithm == "rank-one":
         yield from whitening(model, layer := layer_for(model, statement, options), options)
-        if options.preset_for(model).damped:
+        if options.preset_for(model).damping:
             yield from sensitivity(model, layer)
 
 
@@ -73,6 +73,7 @@ def edit(model: Model, prompt: str, subject: str, target: str, options: EditOpti
     model.network.require("An edit", Ability.CAUSAL, Ability.ADDITIVE_RESIDUAL)
     if options.algorithm not in methods():
         raise WorkbenchError(f"The method {options.method} makes no edit of one fact. It is for fact files.")
+    layer, reason = layer_and_reason(model, statement, options)
     update = yield from update_for(model, statement, options)
     label = f"{statement.prompt} → {statement.target}"
     edited = model.with_edits([*model.edits, Edit((update,), label, options.variant, (statement,))])
@@ -83,6 +84,7 @@ def edit(model: Model, prompt: str, subject: str, target: str, options: EditOpti
     return Edited(
         model=edited.with_interventions(interventions),
         layer=update.layer,
+        layer_reason=reason if layer == update.layer else "the method chose it",
         variant=options.variant,
         preset=options.preset_for(model).name,
         before=before,

@@ -7,12 +7,16 @@ from torch import Tensor
 
 from workbench.core.editing.rank_one import key_moment
 from workbench.core.editing.request import EditOptions
-from workbench.core.events import Job
+from workbench.core.events import Job, Progress, relabel
 from workbench.core.inspection.reference_text import corpus_rows, reference_text, remembered
 from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
+from workbench.core.sampling.decoding import decode
+from workbench.core.sampling.options import SampleOptions
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.token_store import encode_corpus
+
+_MOST_SUBJECTS, _ROWS_AT_ONCE = 1000, 128
 
 
 def second_moment(model: Model, layer: int, corpus: Corpus | str | None = None) -> Job[Tensor]:
@@ -26,6 +30,33 @@ def second_moment(model: Model, layer: int, corpus: Corpus | str | None = None) 
 
 def _on_reference_text(model: Model, layer: int) -> Job[Tensor]:
     return (yield from key_moment(model, layer, (yield from reference_text(model))))
+
+
+def moments_near(model: Model, subjects: list[str], layers: set[int], options: EditOptions) -> Job[dict[int, Tensor]]:
+    """C of each layer. Many edits leak wherever a short text has left C blind, and most of all into rare names.
+
+    So unless a corpus is given, C also counts what the model writes about each subject, and as much free text.
+    """
+    subjects, texts = [] if options.corpus else subjects[:_MOST_SUBJECTS], []
+    reference = yield from reference_text(model)
+    openings = [
+        model.encode(text) for subject in subjects for text in (f"{subject} {'is' if len(subject) % 2 else 'was'}", "")
+    ]
+    for first in range(0, len(openings), _ROWS_AT_ONCE):
+        columns, drawing = [], SampleOptions(max_tokens=reference.shape[1], seed=options.seed // 2 + 1 + first)
+        for drawn, _ in decode(model.base.mixed, openings[first : first + _ROWS_AT_ONCE], drawing):
+            columns.append(drawn.cpu())
+            yield Progress("Sampling text about the subjects", first, len(openings))
+        texts.append(torch.stack(columns, 1))
+    moments = {}
+    for layer in sorted(layers):
+        moments[layer] = yield from second_moment(model, layer, options.corpus)
+        if texts:
+            near = yield from relabel(
+                key_moment(model.base, layer, torch.cat(texts)), "Measuring the keys of that text"
+            )
+            moments[layer] = moments[layer].lerp(near, len(openings) / (len(openings) + len(reference)))
+    return moments
 
 
 class Whitening:

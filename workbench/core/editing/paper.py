@@ -11,7 +11,7 @@ from workbench.core.editing.key_statistics import whitening
 from workbench.core.editing.rank_one import subject_key
 from workbench.core.editing.refinements import layer_for
 from workbench.core.editing.request import EditOptions, SearchStep
-from workbench.core.editing.texts import Row, stated_row, subject_row
+from workbench.core.editing.rows import Row, stated_row, subject_row
 from workbench.core.events import Job, Progress
 from workbench.core.model.edits import Statement, Update
 from workbench.core.model.memo import Shelf

@@ -77,12 +77,14 @@ class Loss(NamedTuple):
     beliefs: Tensor  # KL on what else the model was sure of about the subject, which must not fade
     essence: Tensor  # KL, lightly weighted, on other predictions, such as the one after "SUBJECT is a"
     leak: Tensor  # what the answer gains from a faint share of δ, as a similar subject would get
+    reply: Tensor  # in a chat, the negative log-likelihood of a reply that leads up to the answer
 
 
 def loss_terms(batch: EditBatch, now: Tensor, before: Tensor) -> Loss:
     """From log-probabilities [predictions, vocab] with and without δ.
 
-    Each prediction either `teaches` a token of the answer, `keeps` what the model said, or stands for a `lookalike`.
+    Each prediction either `teaches` a token of the answer, `keeps` what the model said, `guides` a chat reply, or stands
+    for a `lookalike`.
     """
     answer_now, answer_before = batch.of_answer(now), batch.of_answer(before)
     p, q, is_belief = now[batch.keeps], before[batch.keeps], batch.is_belief[batch.keeps]
@@ -92,8 +94,9 @@ def loss_terms(batch: EditBatch, now: Tensor, before: Tensor) -> Loss:
     return Loss(
         answer=-answer_now[batch.teaches].sum() / batch.texts_among(batch.teaches),
         beliefs=kl[sure].sum(),
-        essence=(batch.kl_weight[batch.keeps] * kl)[~sure].sum(),
+        essence=(batch.weight[batch.keeps] * kl)[~sure].sum(),
         leak=(answer_now - answer_before)[batch.lookalike].clamp(min=0).sum(),
+        reply=-(batch.weight * answer_now)[batch.guides].sum(),
     )
 
 

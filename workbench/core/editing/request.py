@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from workbench.core.model.sites import Unit
+from workbench.core.errors import WorkbenchError
 from workbench.core.plugins import added
 from workbench.core.settings import MAX_SEED, Checked, one_of, setting
 from workbench.core.text.corpus import Corpus
@@ -16,10 +17,22 @@ if TYPE_CHECKING:
     from workbench.core.sampling.options import Candidate
 
 _DAMAGING_PERPLEXITY_RATIO = 1.25
+_MAX_PROTECTED = 50
 SINGLE_METHODS = ("rank-one", "neuron", "finetune")
 IN_PROMPT, TOGETHER = "prompt", "memit"
-_GROUPS = FOLLOW, PARAPHRASE, OWN_PROBE, OTHER_FACT, NEIGHBOR = "Prompt", "Reworded", "Yours", "Own facts", "Neighbours"
-RIVAL_COLUMNS = ("Method", *_GROUPS, "Perplexity", "Seconds")
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How MEMIT writes many facts."""
+
+    layers: int = 3
+    above: int = 0  # how far the top one is above the layer that a single edit would change
+    caution: float = 0.1  # the weight of C against the new keys, as a share of their usual whitened square
+    steadiness: float = 0.0  # the weight in C of how each subject's key varies with its context
+    ridge: float = 0.01
+    first_round: float = 0.05  # nats, at which the search first stops. Damage grows faster than δ.
+    samples_text: bool = False  # about the subjects, for C
 
 
 @dataclass(frozen=True)
@@ -28,19 +41,23 @@ class Preset:
     prefixes: int = 3  # unrelated sentence endings that the prompt is also put after
     keeps_beliefs: bool = False  # hold what the model itself says of the subject, in place of "SUBJECT is a"
     guards_prompt: bool = False  # later edits avoid all of the prompt's keys: among few neurons, an edit leaks widely
-    damped: bool = False  # the search avoids directions that upset other text
+    damping: float = 0.0  # how strongly the search avoids directions that upset other text
+    amplification: float = 1.0  # to spare look-alikes, ordinary text may read this many times as much of the edit
+    quick: bool = False  # the search runs in mixed precision, on a shortlist of tokens
+    brief: bool = False  # it reads fewer of the model's own texts
     ridge: float = 0.01  # of C's mean diagonal. It stands in for the directions that a short text misses.
-    first_round: float = 0.25  # nats, at which MEMIT's search first stops. Damage grows faster than δ.
+    spread: Spread = Spread()
 
 
-_SMALL = Preset("small", prefixes=7, keeps_beliefs=True, guards_prompt=True, first_round=0.05)
+_SMALL = Preset("small", prefixes=7, keeps_beliefs=True, guards_prompt=True)
+_WIDE = Spread(layers=5, above=2, caution=0.38, steadiness=3.0, ridge=0.03, first_round=0.25, samples_text=True)
 PRESETS = {
     each.name: each
     for each in (
         _SMALL,
-        replace(_SMALL, name="small-gentle", damped=True),
-        Preset("large"),
-        Preset("large-gentle", damped=True, ridge=0.3),
+        replace(_SMALL, name="small-gentle", damping=1.0),
+        Preset("large", amplification=8.0, quick=True, ridge=0.1),
+        Preset("large-gentle", damping=1.0, amplification=2.0, quick=True, brief=True, ridge=0.3, spread=_WIDE),
     )
 }
 
@@ -72,6 +89,16 @@ class EditOptions(Checked):
     steps: int = setting(100, "Steps", "The most steps that the search for the new value may take.", 1, 1000)
     seed: int = setting(0, "Seed", "Fixes the contexts that the edit is fitted on.", 0, MAX_SEED)
     corpus: Corpus | str | None = None  # for the key statistics; by default the run's, or the model's own text
+    protect: Sequence[str] = ()  # other subjects, or whole prompts, that must get nothing of a rank-one edit
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        named = [self.protect] if isinstance(self.protect, str) else self.protect
+        object.__setattr__(self, "protect", tuple(dict.fromkeys(each.strip() for each in named if each.strip())))
+        if len(self.protect) > _MAX_PROTECTED:
+            raise WorkbenchError(f"{len(self.protect)} texts are to be protected, and at most {_MAX_PROTECTED} can be.")
+        if self.protect and self.algorithm != "rank-one":
+            raise WorkbenchError("Only the rank-one method can protect a subject, and not with the paper preset.")
 
     @property
     def algorithm(self) -> str:
@@ -103,6 +130,7 @@ class SearchStep:
 class Edited:
     model: Model  # with the edit, whether or not it is sound
     layer: int
+    layer_reason: str
     variant: str
     preset: str  # the one that was used, which `default` and `gentle` leave to the model's size
     before: Answer  # for the new answer
@@ -138,46 +166,3 @@ def damage(perplexity_before: float, perplexity_after: float) -> str | None:
         f"The edit damages the model: perplexity on other text rose from {perplexity_before:.1f} "
         f"to {perplexity_after:.1f}."
     )
-
-
-@dataclass(frozen=True)
-class Probe:
-    group: str
-    prompt: str
-    said_before: str
-    said_after: str
-    before: float  # the new answer's probability
-    after: float
-    follows: bool  # the edited model gives the new answer
-
-    @property
-    def as_wanted(self) -> bool:
-        return self.said_before == self.said_after if self.group in (OTHER_FACT, NEIGHBOR) else self.follows
-
-    @property
-    def verdict(self) -> str:
-        if self.group in (OTHER_FACT, NEIGHBOR):
-            return "✓ stays" if self.as_wanted else "✗ moved"
-        return "✓ follows" if self.follows else "✗ does not follow"
-
-
-@dataclass(frozen=True)
-class Report:
-    probes: list[Probe]
-    memories: list[tuple[Unit, float]]  # the neurons whose value changed most, as a share of its length
-    text_before: str
-    text_after: str
-
-
-@dataclass(frozen=True)
-class Rival:
-    variant: str
-    probes: list[Probe]
-    perplexity: float
-    seconds: float
-
-    @property
-    def cells(self) -> list[object]:
-        """Under RIVAL_COLUMNS."""
-        groups = [[each.as_wanted for each in self.probes if each.group == group] for group in _GROUPS]
-        return [self.variant, *(f"{sum(g)} of {len(g)}" if g else "" for g in groups), self.perplexity, self.seconds]

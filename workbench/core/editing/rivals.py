@@ -11,7 +11,8 @@ from workbench.core.editing.edit_batch import EditBatch
 from workbench.core.editing.rank_one import GOOD_ENOUGH, find_delta, subject_key
 from workbench.core.editing.refinements import layer_for
 from workbench.core.editing.request import EditOptions, SearchStep
-from workbench.core.editing.texts import edit_rows, stated_row
+from workbench.core.editing.rows import stated_row
+from workbench.core.editing.texts import edit_rows
 from workbench.core.events import Job, Progress
 from workbench.core.model.edits import Statement, Update
 from workbench.core.model.model import Model
@@ -22,7 +23,8 @@ _TUNING_RATE = 0.005  # a share of the matrix's root mean square
 def overwrite_neuron(model: Model, statement: Statement, options: EditOptions) -> Job[Update]:
     """Find a new value for the one neuron that fires most on the subject."""
     layer = layer_for(model, statement, options)
-    batch = EditBatch(model, layer, (yield from edit_rows(model, [statement], options)))
+    rows = yield from edit_rows(model, [statement], options)
+    batch = EditBatch(model, layer, rows, quick=options.preset_for(model).quick)
     key = subject_key(batch)
     u, top = torch.zeros_like(key), key.abs().argmax()
     u[top] = 1 / key[top]

@@ -44,18 +44,30 @@ def _asked(question: Question) -> list[tuple[str, str]]:
     return list(product(question.prompts, question.answers))
 
 
-def _answerable(fact: Fact, edited: Sequence[Fact]) -> Fact:
+def _companions(fact: Fact, facts: Sequence[Fact]) -> list[Fact]:
+    """The other edits that its multi-hop questions need. Each comes before it in the file, most often just before."""
+    needs = {(subject.casefold(), new) for question in fact.portability for subject, new in question.needs}
+    needs -= {_made(fact)}
+    return (
+        list({_made(each): each for each in facts[: facts.index(fact)] if _made(each) in needs}.values())
+        if needs
+        else []
+    )
+
+
+def _made(fact: Fact) -> tuple[str, str]:
+    return fact.subject.casefold(), fact.new_answer
+
+
+def _answerable(facts: list[Fact]) -> Job[list[Fact]]:
     """Without the questions that need an edit which is not among these."""
-    if not any(each.needs for each in fact.portability):
-        return fact
-    made = {(each.subject.casefold(), each.new_answer) for each in edited}
-    kept = (x for x in fact.portability if all((subject.casefold(), new) in made for subject, new in x.needs))
-    return replace(fact, portability=tuple(kept))
-
-
-def _tell_of_unasked(facts: Sequence[Fact], asked: Sequence[Fact], reason: str) -> Job[None]:
-    if count := sum(len(one.portability) - len(other.portability) for one, other in zip(facts, asked, strict=True)):
-        yield Notice(f"Not scored: {count:,} of the questions, which need several facts, {reason}.")
+    made, kept = set(map(_made, facts)), []
+    for fact in facts:
+        questions = (x for x in fact.portability if all((subject.casefold(), new) in made for subject, new in x.needs))
+        kept.append(replace(fact, portability=tuple(questions)))
+    if count := sum(len(one.portability) - len(other.portability) for one, other in zip(facts, kept, strict=True)):
+        yield Notice(f"Not scored: {count:,} of the questions, which need several facts, of which one was left out.")
+    return kept
 
 
 def _usable(model: Model, facts: Items[Fact]) -> Job[list[Fact]]:
@@ -72,7 +84,7 @@ def _usable(model: Model, facts: Items[Fact]) -> Job[list[Fact]]:
     facts = facts.keeping(check)
     yield from facts.notices()
     said = iter((yield from first_words(model, [fact.prompt for fact in facts.items if not fact.answer])))
-    return [fact if fact.answer else replace(fact, answer=next(said) or ".") for fact in facts.items]
+    return (yield from _answerable([x if x.answer else replace(x, answer=next(said) or ".") for x in facts.items]))
 
 
 def measure(model: Model, fact: Fact, with_fluency: bool, prefix: str = "") -> Job[Measures]:
@@ -126,24 +138,25 @@ def _summary(model: Model, options: EditOptions, records: Sequence[dict[str, Any
 def score_each(
     model: Model, facts: Items[Fact], variants: Sequence[EditOptions], log: Path | None = None, force: bool = False
 ) -> Job[list[Scores]]:
-    """Edit, score and undo each fact under each variant. Yields the list of Scores as it fills in."""
+    """Edit, score and undo each fact under each variant. Yields the list of Scores as it fills in.
+
+    For a multi-hop question, the other facts that it needs are edited on top, or stated in the prompt too.
+    """
     if any(each.method == TOGETHER for each in variants):
         raise WorkbenchError(f"{TOGETHER} edits all facts together, so it cannot score each alone.")
     model, known = model.with_interventions(()), ScoreLog(log)
-    listed = yield from _usable(model, facts)
-    usable = [_answerable(fact, [fact]) for fact in listed]
-    yield from _tell_of_unasked(listed, usable, "while each is edited alone here")
+    usable = yield from _usable(model, facts)
     done: list[Scores] = []
     baselines: dict[int, Measures] = {}
     for options in variants:
-        settings = {**vars(options), "method": options.variant, "corpus": options.corpus and str(options.corpus)}
+        settings = _logged_settings(model, options)
         records: list[dict[str, Any]] = []
         for case, fact in enumerate(usable):
             identity = {"model": model.identity(), "settings": {**settings, "force": force}, "fact": _logged(fact)}
             if not (record := known.find(**identity)):
                 fluent = case % _FLUENCY_EVERY == 0
                 before = baselines[case] = baselines.get(case) or (yield from measure(model, fact, fluent))
-                outcome = yield from _edit_and_measure(model, fact, options, before, force)
+                outcome = yield from _edit_and_measure(model, fact, _companions(fact, usable), options, before, force)
                 record = known.append(**identity, before=before, **outcome)
                 if case % (1 + case // 20) == 0:  # a bootstrap takes longer as they pile up
                     yield [*done, _summary(model, options, [*records, record])]
@@ -153,17 +166,28 @@ def score_each(
     return done
 
 
+def _logged_settings(model: Model, options: EditOptions) -> dict[str, Any]:
+    """As in the logs that users already have, unless today's search differs from the one that those scored."""
+    settings = {**vars(options), "method": options.variant, "corpus": options.corpus and str(options.corpus)}
+    if not options.protect:
+        del settings["protect"]
+    differs = options.preset_for(model).quick and options.algorithm in ("rank-one", "neuron")
+    return settings | ({"search": 2} if differs else {})
+
+
 def _logged(fact: Fact) -> dict[str, Any]:
     """A fact without further questions is written as it is in the logs that users already have."""
     return {name: value for name, value in asdict(fact).items() if value or name not in ("locality", "portability")}
 
 
 def _edit_and_measure(
-    model: Model, fact: Fact, options: EditOptions, before: Measures, force: bool
+    model: Model, fact: Fact, companions: list[Fact], options: EditOptions, before: Measures, force: bool
 ) -> Job[dict[str, Any]]:
     fluent = "fluency" in before
     if options.method == IN_PROMPT:
-        after = yield from measure(model, fact, fluent, f"{fact.prompt} {fact.new_answer}. ")
+        after = yield from measure(model, fact, fluent, _stated([fact]))
+        if companions:
+            after["portability"] = (yield from measure(model, fact, False, _stated([*companions, fact])))["portability"]
         return {"after": after, "layer": None, "refused": None, "seconds": 0.0}
     statement = statement_of(model, fact.prompt, fact.subject, fact.new_answer)
     yield from measure_keys(model, statement, options)
@@ -176,16 +200,22 @@ def _edit_and_measure(
         ]
         after = {**before, **dict.fromkeys(failed, 0.0)}
     else:
-        after = yield from measure(result.model, fact, fluent)
+        after, edited = (yield from measure(result.model, fact, fluent)), result.model
+        for each in companions:
+            edited = (yield from relabel(edit(edited, each.prompt, each.subject, each.new_answer, options), None)).model
+        if companions:
+            after["portability"] = (yield from measure(edited, fact, False))["portability"]
     return {"after": after, "layer": result.layer, "refused": refused, "seconds": result.seconds}
+
+
+def _stated(facts: Sequence[Fact]) -> str:
+    return "".join(f"{fact.prompt} {fact.new_answer}. " for fact in facts)
 
 
 def keep_facts(model: Model, facts: Items[Fact], options: EditOptions) -> Job[Kept]:
     """Put all the facts into the model as one edit, and score them there."""
     options, bare = options.for_many(), model.with_interventions(())
-    listed, started = (yield from _usable(bare, facts)), time.perf_counter()
-    usable = [_answerable(fact, listed) for fact in listed]
-    yield from _tell_of_unasked(listed, usable, "of which one was left out")
+    usable, started = (yield from _usable(bare, facts)), time.perf_counter()
     statements = [statement_of(model, fact.prompt, fact.subject, fact.new_answer) for fact in usable]
     edited = yield from edit_many(bare, statements, f"{len(usable):,} facts from {facts.path.name}", options)
     seconds, records = (time.perf_counter() - started) / len(usable), []

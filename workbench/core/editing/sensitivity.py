@@ -36,8 +36,8 @@ def _measure(model: Model, layer: int) -> Job[Tensor]:
     return (stacked.T @ stacked).cpu() / len(stacked)
 
 
-def damping(model: Model, layer: int) -> Job[Tensor]:
-    """(I + G / its mean diagonal)⁻¹, which shrinks a step along each direction as far as that upsets other text."""
+def damping(model: Model, layer: int, strength: float) -> Job[Tensor]:
+    """(I + strength G / its mean diagonal)⁻¹: it shrinks a step in each direction as far as that upsets other text."""
     moment = (yield from sensitivity(model, layer)).double()
     relative = moment / moment.diagonal().mean().clamp(min=1e-30)
-    return model.tensor(torch.linalg.inv(relative + torch.eye(len(moment))).float())
+    return model.tensor(torch.linalg.inv(strength * relative + torch.eye(len(moment))).float())

@@ -3,94 +3,112 @@
 import random
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 
-from workbench.core.editing.request import EditOptions
-from workbench.core.evaluation.recall import answer_ids
+from workbench.core.editing.questions import questions
+from workbench.core.editing.request import EditOptions, Preset
+from workbench.core.editing.rows import Row, chat_row, fits, stated_row, subject_row
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import reference_text
 from workbench.core.model.edits import Statement
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import decode
 from workbench.core.sampling.options import SampleOptions
-from workbench.core.text.facts import find_subject, token_at
+from workbench.core.text.chat import template_of
 
 _SENTENCE_END = re.compile(r"\b\w[^\n\\]{8,40}[.\n]\s")
 _SAMPLES, _SAMPLE_TOKENS = 64, 7
 _FAINT = 0.3  # of the edit: as much as the most similar other subjects read
-_ONWARD = 1.0  # the KL weight of the text after the answer
+_AFTER_ANSWER, _AFTER_SUBJECT, _IN_CHAT, _REPLY = 1.0, 0.3, 1.0, 0.2  # weights in the loss
+_QUESTIONS = 2
 SURE = 0.5  # from this probability on, the model is taken to know an answer
 
 
-@dataclass(frozen=True)
-class Row:
-    """A text about the subject. The edit should make `answer` follow it, or with none, leave it as it is."""
-
-    ids: list[int]
-    subject_at: int  # the subject's last token
-    answer: list[int]
-    reads: int  # how many predictions count, from the end
-    keyed: bool = False  # the subject's key is the mean over such rows
-    kl_weight: float = 0.06  # of the loss that keeps a prediction as it is
-    belief: bool = False  # the model's own words: what it was sure of here must stay, however long that takes
-    strength: float = 1.0  # a row with less stands for another subject, and the answer should gain nothing in it
-
-    @property
-    def tail(self) -> list[int]:
-        return self.ids[self.subject_at :] + self.answer[:-1]
-
-
-def subject_token(model: Model, statement: Statement, prefix: str = "") -> int:
-    _, end = find_subject(statement.prompt, statement.subject)
-    return token_at(model.tokenizer, prefix + statement.prompt, len(prefix) + end)
-
-
-def stated_row(model: Model, statement: Statement, prefix: str = "") -> Row | None:
-    """The fact after a prefix, if that fits the context."""
-    ids, answer = answer_ids(model, statement.prompt, statement.target)
-    ids = model.encode(prefix + statement.prompt) if prefix else ids
-    fits = len(ids) + len(answer) - 1 <= model.network.config.context
-    return Row(ids, subject_token(model, statement, prefix), answer, len(answer), keyed=True) if fits else None
-
-
-def subject_row(model: Model, subject: str, said: Sequence[int] = ()) -> Row:
-    opening = model.encode(subject)
-    return Row([*opening, *said], len(opening) - 1, [], len(said) + 1)
-
-
-def prompt_rows(model: Model, statement: Statement, options: EditOptions) -> Job[list[Row]]:
-    """The prompt alone, then after the ends of unrelated sentences, so that the key is not tied to a place."""
-    prefixes, texts = [""], (yield from reference_text(model)).tolist()
-    random.Random(options.seed).shuffle(texts)
+def prefixes(model: Model, count: int, seed: int) -> Job[list[str]]:
+    """An empty one, and then the ends of `count` unrelated sentences."""
+    found, texts = [""], (yield from reference_text(model)).tolist()
+    random.Random(seed).shuffle(texts)
     for text in texts:
-        if len(prefixes) > options.preset_for(model).prefixes:
+        if len(found) > count:
             break
         plain = model.tokenizer.decode([token for token in text if token not in model.tokenizer.added])
-        prefixes += [match[0]] if (match := _SENTENCE_END.search(plain)) else []
-    return [row for prefix in prefixes if (row := stated_row(model, statement, prefix))]
+        found += [match[0]] if (match := _SENTENCE_END.search(plain)) else []
+    return found
+
+
+def prompt_rows(model: Model, statement: Statement, count: int, seed: int) -> Job[list[Row]]:
+    """The prompt after each prefix, so that the key is not tied to a place."""
+    return [row for each in (yield from prefixes(model, count, seed)) if (row := stated_row(model, statement, each))]
 
 
 def edit_rows(model: Model, statements: Sequence[Statement], options: EditOptions) -> Job[list[Row]]:
     """For statements about one subject. What earlier edits said of that subject is taught again."""
-    rows, firsts = [], []
+    rows, firsts, preset = [], [], options.preset_for(model)
     for statement in statements:
-        stated = yield from prompt_rows(model, statement, options)
+        stated = yield from prompt_rows(model, statement, preset.prefixes, options.seed)
         rows += stated
         firsts.append(stated[0])
     subject, prompts = statements[0].subject, {each.prompt for each in statements}
-    if options.preset_for(model).keeps_beliefs:
+    if preset.keeps_beliefs:
         return rows + (yield from belief_rows(model, subject, firsts, options.seed))
     earlier = {old.prompt: old for edit in model.edits if edit.on for old in edit.statements if old.subject == subject}
     kept = [stated_row(model, old) for prompt, old in earlier.items() if prompt not in prompts]
-    essence = subject_row(model, subject, model.tokenizer.encode(" is a"))
-    comma = model.tokenizer.encode(",")
-    # Unless the text must go on as usual after the answer, the model learns to say the answer over and over.
-    onward = [Row(x.ids + x.answer + comma, x.subject_at, [], 1 + len(comma), kl_weight=_ONWARD) for x in firsts]
-    onward = [row for row in onward if len(row.ids) <= model.network.config.context]
-    faint = [replace(row, keyed=False, strength=_FAINT) for row in firsts]
-    return [*rows, *(replace(row, keyed=False) for row in kept if row), replace(essence, reads=1), *faint, *onward]
+    rows += [replace(row, keyed=False) for row in kept if row]
+    rows += [replace(row, keyed=False, strength=_FAINT) for row in firsts]
+    rows.append(replace(subject_row(model, subject, model.tokenizer.encode(" is a")), reads=1))
+    openings = _openings(model, subject, firsts, preset)
+    if template_of(model.tokenizer):
+        openings.append(replace(chat_row(model, f"Tell me about {subject}.", subject), weight=_IN_CHAT))
+        for statement, first in zip(statements, firsts, strict=True):
+            taught = yield from _chat_rows(model, statement, first.answer, options.seed)
+            rows += taught
+            openings.append(_answered(taught[0]))
+    onward = yield from _continued(model, [row for row in openings if fits(model, row)], preset, options.seed)
+    return [row for row in rows + onward if fits(model, row)]
+
+
+def _answered(row: Row) -> Row:
+    return replace(row, ids=row.ids + row.answer, answer=[], reads=1, keyed=False, weight=_AFTER_ANSWER)
+
+
+def _openings(model: Model, subject: str, prompts: list[Row], preset: Preset) -> list[Row]:
+    """Unless text goes on as usual from these, the model repeats the answer, loops, or calls a company "he"."""
+    answered = list(map(_answered, prompts))
+    if preset.brief:
+        return answered
+    named = replace(subject_row(model, subject), weight=_AFTER_SUBJECT)
+    asked = subject_row(model, f"What do you know about {subject}", model.tokenizer.encode("?"))
+    return [*answered, *answered, named, named, replace(asked, reads=1, weight=_AFTER_SUBJECT)]
+
+
+def _continued(model: Model, rows: list[Row], preset: Preset, seed: int) -> Job[list[Row]]:
+    """Each with what the model goes on to say, all of which is read."""
+    room = min((model.network.config.context - len(row.ids) for row in rows), default=0)
+    if not (length := min(room, 2 if preset.brief else _SAMPLE_TOKENS)):
+        return rows
+    options = SampleOptions(max_tokens=length, top_k=5, seed=seed)
+    for step, (drawn, _) in enumerate(decode(model.mixed, [row.ids for row in rows], options), 1):
+        rows = [
+            replace(x, ids=[*x.ids, token], reads=x.reads + 1) for x, token in zip(rows, drawn.tolist(), strict=True)
+        ]
+        yield Progress("Asking the model about the subject", step, length)
+    return rows
+
+
+def practice_questions(model: Model, statement: Statement, seed: int) -> Job[list[str]]:
+    return [*(yield from questions(model, statement, seed)), f"{statement.prompt} what?"][:_QUESTIONS]
+
+
+def _chat_rows(model: Model, statement: Statement, answer: list[int], seed: int) -> Job[list[Row]]:
+    """A user asks, and the reply restates the prompt and gives the new answer."""
+    rows, reply = [], model.tokenizer.encode(statement.prompt)
+    for question in (yield from practice_questions(model, statement, seed)):
+        asked = chat_row(model, question, statement.subject)
+        rows.append(replace(asked, ids=asked.ids + reply, answer=answer, reads=len(answer)))
+        rows.append(replace(asked, answer=reply, reads=len(reply), guides=True, weight=_REPLY))
+    return rows
 
 
 def belief_rows(model: Model, subject: str, prompts: list[Row], seed: int) -> Job[list[Row]]:

@@ -15,7 +15,7 @@ from workbench.core.text.fact_files import FACTS_FILE, read_facts
 from workbench.core.text.facts import Fact
 
 _BATCH_ROWS, _WORD_TOKENS = 64, 24
-_WORD = re.compile(r"\w(?:[\w'-]|(?<=\d)[.,](?=\d))*|\S")
+WORD = re.compile(r"\w(?:[\w'-]|(?<=\d)[.,](?=\d))*|\S")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def as_answer(model: Model, scored: Likelihood) -> Answer:
 
 def _has_a_word(text: str) -> bool:
     """Whether its first word or sign is over. A point may yet be a decimal one, and \\x is part of a character."""
-    match = _WORD.search(text.partition("\\x")[0])
+    match = WORD.search(text.partition("\\x")[0])
     if match is None:
         return text.count("\n") > 2
     return not match[0][0].isalnum() or match.string[match.end() :] not in ("", ".", ",")
@@ -71,7 +71,7 @@ def first_words(model: Model, prompts: Sequence[str]) -> Job[list[str]]:
     for first in range(0, len(prompts), _BATCH_ROWS):
         batch = list(map(model.encode, prompts[first : first + _BATCH_ROWS]))
         texts += yield from texts_after(model.packed, batch, options, _has_a_word)
-    return [match[0] if (match := _WORD.search(text)) else "" for text in texts]
+    return [match[0] if (match := WORD.search(text)) else "" for text in texts]
 
 
 def in_whole_words(model: Model, prompts: Sequence[str], answers: Sequence[Answer]) -> Job[list[Answer]]:

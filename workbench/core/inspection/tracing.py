@@ -94,6 +94,15 @@ def _locate(model: Model, prompt: str | Special, subject: str, answer: str) -> t
     return ids, range(first - doubled, last - doubled + 1)
 
 
+def early_recovery(model: Model, prompt: str, subject: str, answer: str) -> Job[float]:
+    """The share of the answer's probability that the subject's last residual brings back, at the best early layer."""
+    ids, span = _locate(model, prompt, subject, answer)
+    runs, traced = _Runs(model, ids, span, seed=0), target(model, answer).tokens[0]
+    restored = yield from runs.restored("residual", span[-1], traced)
+    clean, corrupted = float(runs.probabilities[0, traced]), float(runs.probabilities[1:, traced].mean())
+    return (float(restored[: (len(restored) + 1) // 2].max()) - corrupted) / clean
+
+
 def trace(model: Model, prompt: str | Special, subject: str, answer: str = "", seed: int = 0) -> Job[Trace]:
     """Of the answer's first token, or the likeliest. Yields the Trace as it fills in."""
     started = perf_counter()

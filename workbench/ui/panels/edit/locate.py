@@ -6,13 +6,14 @@ import numpy as np
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
+from workbench.core.editing.request import Edited
 from workbench.core.events import Notice
 from workbench.core.inspection.views import TRACED, AverageTrace, Trace
 from workbench.core.text.facts import find_subject
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.edit.fact_source import FactSource
 from workbench.ui.panels.edit.settings import EditSettings
-from workbench.ui.widgets.basics import STRETCH, choice, column, hint, label, percent, row
+from workbench.ui.widgets.basics import STRETCH, choice, column, hint, holder, label, percent, row
 from workbench.ui.widgets.heat_map import HeatMap
 
 _INVITATION = "Locate corrupts the subject, restores one state at a time, and maps how much of the answer comes back."
@@ -30,19 +31,41 @@ class LocatePage(QWidget):
         self.kind.setMinimumContentsLength(12)
         self.map = HeatMap("layer", "token restored (* is corrupted)", "probability of the answer", slanted=False)
         self.caption, self.copy = label(_INVITATION, wrap=True), CopyCommand()
-        self.left_out = hint()
+        self.left_out, self.reason = hint(), hint()
+        self.small_map = HeatMap("layer", "", "probability", slanted=False)
+        self.beside_report = holder(column(self.reason, (self.small_map, 1)))
         self.setLayout(column(self.caption, self.left_out, (self.map, 1), row(self.kind, STRETCH, self.copy)))
         self.kind.currentIndexChanged.connect(lambda: self._show(self.result))
         self.map.cell_chosen.connect(self._pick)
         self.forget()
 
     def follow(self, model: core.Model) -> None:
-        if model is not self._model:
+        """A trace outlives one edit on top of its model, since it shows why that edit went where it did."""
+        traced = self._model
+        if (
+            not traced
+            or model.network is not traced.network
+            or traced.changes not in (model.changes, model.undo().changes)
+        ):
             self.forget()
+        else:
+            self._is_of_earlier = model.changes != traced.changes
+            self._show(self.result)
+
+    def show_edit(self, edited: Edited) -> bool:
+        """Mark its place in the small copy of the map, if the map is of its prompt."""
+        (statement,), trace = edited.model.edits[-1].statements, self.result
+        if not isinstance(trace, Trace) or self._traced != (statement.prompt, statement.subject.casefold()):
+            return False
+        for each in (self.map, self.small_map):
+            each.mark(trace.subject[1] - 1, edited.layer)
+        self.reason.setText(f"The trace before the edit. Layer {edited.layer} was changed: {edited.layer_reason}.")
+        return True
 
     def forget(self) -> None:
         self._panel.cancel_job(_KIND)
         self.result = self._model = None
+        self._traced, self._is_of_earlier = ("", ""), False
         self.caption.setText(_INVITATION)
         self.left_out.clear()
         self.left_out.hide()
@@ -64,6 +87,7 @@ class LocatePage(QWidget):
             self._settings.options().seed,
         )
         model = self._begin()
+        self._traced = self._state.prompt.rstrip(), subject.strip().casefold()
         self.copy.offer_on(model, "trace", prompt, subject=subject, answer=answer or None, seed=seed)
         self._panel.submit(
             _KIND, lambda: core.trace(model, prompt, subject, answer, seed), self._show, on_event=self._show
@@ -99,10 +123,10 @@ class LocatePage(QWidget):
                 self.left_out.show()
             return
         self.result = result
-        self.caption.setText(text)
-        self.map.set_matrix(
-            values, rows, list(map(str, range(values.shape[1]))), max(0.01, float(np.nan_to_num(values).max()))
-        )
+        self.caption.setText("Before the newest edit: " * self._is_of_earlier + text)
+        layers, top = list(map(str, range(values.shape[1]))), max(0.01, float(np.nan_to_num(values).max()))
+        for each in (self.map, self.small_map):
+            each.set_matrix(values, rows, layers, top)
 
     def _pick(self, token: int, layer: int) -> None:
         if self.result:

@@ -5,15 +5,16 @@ from __future__ import annotations
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
-from workbench.core.editing.request import RIVAL_COLUMNS, Rival
+from workbench.core.editing.findings import RIVAL_COLUMNS, Rival
 from workbench.ui.panels.base import CopyCommand, ModelPanel
+from workbench.ui.panels.edit.probe_table import ProbeTable
 from workbench.ui.panels.edit.settings import EditSettings
-from workbench.ui.widgets.basics import button, column, hint, percent, row
+from workbench.ui.widgets.basics import button, column, hint, row
 from workbench.ui.widgets.table import Table
 
 _PURPOSE = (
     "Try the rank-one edit, a new value for the top neuron, fine-tuning the layer, and stating the fact in the "
-    "prompt. Each cell counts the probes that did as they should. Nothing is kept."
+    "prompt. Each cell counts the probes that did as they should, of those that gave evidence. Nothing is kept."
 )
 
 
@@ -25,11 +26,8 @@ class MethodsPage(QWidget):
         self.rivals: list[Rival] = []
         self._model: core.Model | None = None
         self.start = button("Compare", "Try every method on this fact.", panel.guarded(self._start))
-        self.table = Table(dict.fromkeys(RIVAL_COLUMNS, 0) | {"Method": 124, "Yours": 52, "Neighbours": 84})
-        self.probes, self.copy = (
-            Table({"Group": 84, "Probe": 0, "After": 72, "P(new)": 56, "Result": 116}),
-            CopyCommand(),
-        )
+        self.table = Table(dict.fromkeys(RIVAL_COLUMNS, 0) | {"Method": 124, "Yours": 52, "Other subjects": 100})
+        self.probes, self.copy = ProbeTable(), CopyCommand()
         self.setLayout(
             column(row((hint(_PURPOSE), 1), column(self.start, self.copy)), (self.table, 2), (self.probes, 3))
         )
@@ -69,7 +67,4 @@ class MethodsPage(QWidget):
             self._explain(-1)
 
     def _explain(self, place: int) -> None:
-        probes = self.rivals[place].probes
-        self.probes.set_rows(
-            [(p.group, p.prompt.replace("\n", "↵"), p.said_after, percent(p.after), p.verdict) for p in probes]
-        )
+        self.probes.show_findings(self.rivals[place].probes)

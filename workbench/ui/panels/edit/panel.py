@@ -1,9 +1,12 @@
 from __future__ import annotations
 
+from PySide6.QtWidgets import QWidget
+
 from workbench import core
+from workbench.core.editing.request import Edited
 from workbench.core.model.abilities import Ability
-from workbench.core.text.facts import Fact
 from workbench.ui.panels.base import ModelPanel
+from workbench.ui.panels.edit.examples import ExamplesPage
 from workbench.ui.panels.edit.fact_file import FactFilePage
 from workbench.ui.panels.edit.history import History
 from workbench.ui.panels.edit.locate import LocatePage
@@ -15,14 +18,6 @@ from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, card, heading, row, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
 
-_EXAMPLE = Fact(
-    subject="Eiffel Tower",
-    relation="city",
-    template="The {} is located in the city of",
-    answer="Paris",
-    new_answer="Rome",
-)
-
 
 class EditPanel(ModelPanel):
     title, needs = "Edit", (Ability.CAUSAL, Ability.ADDITIVE_RESIDUAL)
@@ -32,20 +27,34 @@ class EditPanel(ModelPanel):
         self.settings = asked = EditSettings(state)
         self.report, self.locate = RewritePage(self, asked), LocatePage(self, asked)
         self.methods, self.fact_file = MethodsPage(self, asked), FactFilePage(self, asked, self.locate.start_file)
-        self.pages = tabs(Report=self.report, Locate=self.locate, Methods=self.methods, Fact_file=self.fact_file)
+        self.pages = tabs(
+            Report=self.report,
+            Update=self.report.drawing,
+            Locate=self.locate,
+            Methods=self.methods,
+            Fact_file=self.fact_file,
+        )
         self.history, self.facts = History(self, asked), FactTable(state, bare=True)
-        self.side = tabs(History=self.history, Memories=self.report.memories, Facts=self.facts)
+        self.examples, self.kept_trace = ExamplesPage(self), self.locate.beside_report
+        self.side = tabs(
+            History=self.history,
+            Memories=self.report.memories,
+            Facts=self.facts,
+            Examples=self.examples,
+            Trace=self.kept_trace,
+        )
 
         self.rewrite = button(
             "Rewrite", "Change the model so that it gives the new answer.", self.guarded(self.report.start), "primary"
         )
         self.trace = button("Locate", "Trace where the model recalls this fact.", self.guarded(self.locate.start))
         self.example = button(
-            "Eiffel Tower example", "Fill in a fact that GPT-2 knows.", lambda: state.choose_fact(_EXAMPLE), "quiet"
+            "Examples", "Find facts that this model knows well.", self.guarded(self._find_examples), "quiet"
         )
         settings = settings_card(
             *(heading("Subject"), asked.subject, heading("New answer"), asked.target, row(self.trace, self.rewrite)),
-            *(self.example, asked.form, asked.on_corpus, heading("Your probes"), asked.own, STRETCH),
+            *(self.example, asked.form, asked.on_corpus, heading("Protect"), asked.protect),
+            *(heading("Your probes"), asked.own, STRETCH),
         )
         self.set_body(Columns((settings, 19), (card((self.pages, 1)), 55), (card((self.side, 1)), 26)))
         for box in (asked.subject, asked.target):
@@ -53,19 +62,36 @@ class EditPanel(ModelPanel):
         self._fill()
         self._source = ""
         asked.page_started.connect(self.pages.setCurrentWidget)
+        self.report.applied.connect(self._show_trace)
         state.fact_chosen.connect(self._fill)
         state.bridge.tasks_changed.connect(self._enable)
 
     def refresh(self, model: core.Model) -> None:
         if model.source != self._source:
             self._source = model.source
-            self.side.setTabVisible(self.side.indexOf(self.facts), model.run_folder is not None)
+            self.examples.forget()
+            self._offer(self.examples, False)
+            self._offer(self.facts, model.run_folder is not None)
             self.side.setCurrentWidget(self.facts if model.run_folder else self.history)
         self.example.setVisible(model.run_folder is None)
         for part in (self.history, self.report, self.locate, self.methods, self.fact_file):
             part.follow(model)
+        if not (self.locate.result and self.report.result):
+            self._offer(self.kept_trace, False)
         self._enable()
         self.reveal()
+
+    def _offer(self, page: QWidget, shown: bool) -> None:
+        self.side.setTabVisible(self.side.indexOf(page), shown)
+        if shown:
+            self.side.setCurrentWidget(page)
+
+    def _find_examples(self) -> None:
+        self._offer(self.examples, True)
+        self.examples.start()
+
+    def _show_trace(self, edited: Edited) -> None:
+        self._offer(self.kept_trace, self.locate.show_edit(edited))
 
     def forget(self) -> None:
         goes_on = self.has_job("edit") and self.settings.editing and self.state.can_take_edit(self.settings.editing)
@@ -86,3 +112,4 @@ class EditPanel(ModelPanel):
         if fact := self.state.fact:
             self.settings.subject.setText(fact.subject)
             self.settings.target.setText(fact.new_answer)
+            self.settings.protect.clear()

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from PySide6.QtCore import QTimer
+from dataclasses import replace
+from textwrap import shorten
+
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
-from workbench.core.editing.request import Edited, Report, SearchStep
-from workbench.core.text.tokenizer import visible
+from workbench.core.editing.findings import Harm, Report
+from workbench.core.editing.request import Edited, EditOptions, SearchStep
 from workbench.ui.panels.base import CopyCommand, ModelPanel
+from workbench.ui.panels.edit.probe_table import ProbeTable
 from workbench.ui.panels.edit.settings import EditSettings
+from workbench.ui.panels.edit.update import UpdatePage
 from workbench.ui.state import WITHDRAWN
 from workbench.ui.theme import theme
 from workbench.ui.widgets.bars import Bars
-from workbench.ui.widgets.basics import button, column, hint, label, percent, row
+from workbench.ui.widgets.basics import STRETCH, button, column, hint, label, percent, row
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.table import Table
 
@@ -22,6 +27,8 @@ _REDRAW_MILLISECONDS = 200
 
 
 class RewritePage(QWidget):
+    applied = Signal(object)  # the Edited
+
     def __init__(self, panel: ModelPanel, settings: EditSettings) -> None:
         super().__init__()
         self._settings = settings
@@ -29,7 +36,12 @@ class RewritePage(QWidget):
         self.result: Edited | None = None
         self.moved: Report | None = None
         self._base: core.Model | None = None
-        self.verdict, self.copy, self.texts = label(_INVITATION, wrap=True), CopyCommand(), hint()
+        self._options = EditOptions()
+        self.verdict, self.copy, self.worst = label(_INVITATION, wrap=True), CopyCommand(), label("", "heading", True)
+        self.protect = button(
+            "", "Take this edit back, and make it again so that these stay.", panel.guarded(self._protect)
+        )
+        self.drawing = UpdatePage()
         self.insist = button("Keep it anyway", "Apply this edit despite its fault.", self._keep)
         self.again = button("Ask again", "Ask the probes again, with yours as they stand.", self._probe, "quiet")
         self.plot = CurvePlot("search step", "P(new answer)", legend=False, whole_x=True)
@@ -38,13 +50,13 @@ class RewritePage(QWidget):
         self._redraw.timeout.connect(self._draw_search)
         self.before, self.after = Bars(), Bars()
         for each in (self.plot, self.before, self.after):
-            each.setMaximumHeight(theme.px(130 if each is self.plot else 104))
-        self.probes = Table({"Group": 84, "Probe": 0, "Before": 72, "After": 72, "P(new)": 56, "Result": 130})
+            each.setMaximumHeight(theme.px(110 if each is self.plot else 76))
+        self.probes = ProbeTable()
         self.memories = Table({"Neuron": 0, "Change to its value": 0})
         self.memories.setToolTip("The memories that the last edit changed most. Click one to open its page.")
         compared = row((self.plot, 4), *((column(hint(t), (b, 1)), 3) for t, b in self._bars.items()))
-        footer = row((self.texts, 1), column(self.again, self.copy, spacing=0))
-        self.setLayout(column(row((self.verdict, 1), self.insist), compared, (self.probes, 1), footer))
+        lead = row((column(self.worst, self.verdict, spacing=2), 1), self.insist)
+        self.setLayout(column(lead, compared, (self.probes, 1), row(self.protect, STRETCH, self.again, self.copy)))
         self.memories.row_chosen.connect(lambda place: self._state.open_unit(self.memories.rows[place][0]))
         self.probes.doubleClicked.connect(lambda index: self._open_probe(index.row()))
         self._clear(_INVITATION)
@@ -71,16 +83,30 @@ class RewritePage(QWidget):
         self._search = []
         self._draw_search()
         self.plot.show_all(y_end=1)
-        self.texts.clear()
+        self.worst.hide()
+        self.protect.hide()
+        self.drawing.show_update(None)
         for bars in self._bars.values():
             bars.set_values([])
-        for table in (self.probes, self.memories):
-            table.set_rows([])
+        self.probes.show_findings(())
+        self.memories.set_rows([])
         self.copy.withdraw("There is no result yet.")
 
     def start(self) -> None:
-        model, fact, options = self._panel.model, self._settings.fact(), self._settings.options()
+        self._start(self._panel.model, self._settings.fact(), self._settings.options())
+
+    def _protect(self) -> None:
+        result, base, moved = self.result, self._base, self.moved
+        assert result and base and moved
+        options = replace(self._options, protect=[*self._options.protect, *moved.harmed])
+        self._settings.protect.setText("; ".join(options.protect))
+        if self.insist.isHidden():
+            self._state.take_edit(self._panel.model.undo())  # Redo brings it back, should the new one fail
+        self._start(self._panel.model, result.model.edits[-1].statements[0], options)
+
+    def _start(self, model: core.Model, fact: tuple[str, str, str], options: EditOptions) -> None:
         self._clear("Working…")
+        self._options = options
         self._base = self._settings.editing = model
         self._settings.page_started.emit(self)
         named = {"subject": fact[1], "target": fact[2], "out": "edited", **self._settings.flags(options)}
@@ -130,33 +156,34 @@ class RewritePage(QWidget):
         self.verdict.setText(
             f"The answer was “{result.before.said}” and is now “{result.after.said}”: "
             f"{percent(result.before.probability)} became {percent(result.after.probability)}. "
-            f"By {result.made_by}, in {result.seconds:.1f}\xa0s. Perplexity on other text: "
+            f"By {result.made_by}, in {result.seconds:.1f}\xa0s; {result.layer_reason}. Perplexity on other text: "
             f"{result.perplexity_before:.2f} before, {result.perplexity_after:.2f} after."
             + " These figures leave out the interventions."
             * bool(result.model.interventions)
         )
         self._state.take_edit(result.model)
+        self.applied.emit(result)
 
     def _probe(self) -> None:
         if result := self.result:
-            own, fact = self._settings.own.toPlainText().splitlines(), self._state.fact
-            work = lambda: core.edit_report(result.model, own, fact)  # noqa: E731
+            own, fact, options = self._settings.own.toPlainText().splitlines(), self._state.fact, self._options
+            work = lambda: core.edit_report(result.model, own, fact, options)  # noqa: E731
             self._panel.submit("edit report", work, self._show, on_event=self._show)
 
     def _show(self, moved: object) -> None:
         if not isinstance(moved, Report):
             return
         self.moved = moved
-        self.probes.set_rows(
-            [
-                (p.group, p.prompt.replace("\n", "↵"), p.said_before, p.said_after, percent(p.after), p.verdict)
-                for p in moved.probes
-            ]
-        )
+        self.probes.show_findings(moved.worst_first)
         self.memories.set_rows([(unit, percent(share)) for unit, share in moved.memories])
-        texts = (visible(text).replace("·", " ") for text in (moved.text_before, moved.text_after))
-        self.texts.setText("Before: {}\nAfter: {}".format(*texts) if moved.text_before else "")
+        self.drawing.show_update(moved.update)
+        self.worst.setText(moved.worst.replace("\n", "↵"))
+        self.worst.setVisible(bool(moved.samples) or moved.worst_first[0].harm > Harm.NOT_REVERSED)  # all is checked
+        harmed = moved.harmed if self._options.algorithm == "rank-one" else []
+        self.protect.setVisible(bool(harmed))
+        if harmed:
+            more = f" and {len(harmed) - 1} more" * (len(harmed) > 1)
+            self.protect.setText(f"Protect {shorten(harmed[0], 32, placeholder='…')}{more}".replace("&", "&&"))
 
     def _open_probe(self, place: int) -> None:
-        if self.moved:
-            self._state.set_prompt(self.moved.probes[place].prompt)
+        self._state.set_prompt(self.probes.findings[place].prompt)

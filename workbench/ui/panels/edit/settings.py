@@ -30,9 +30,11 @@ class EditSettings(QObject):
         self.target.setToolTip("What the model should say after the prompt.")
         self.on_corpus = QCheckBox("Statistics from the corpus")
         self.on_corpus.setToolTip("Measure the keys on the corpus chosen in Train, not on the model's own text.")
-        self.own = QPlainTextEdit(placeholderText="The tallest building in Rome is", tabChangesFocus=True)
-        self.own.setToolTip("Prompts of your own, one to a line. The report says whether the new answer follows them.")
+        self.own = QPlainTextEdit(placeholderText="The Louvre is in -> stay", tabChangesFocus=True)
+        self.own.setToolTip("Prompts for the report, one to a line. End each in -> follow, -> stay, or -> its answer.")
         self.own.setMaximumHeight(theme.px(72))
+        self.protect = QLineEdit(placeholderText="Louvre; CN Tower")
+        self.protect.setToolTip("Other subjects that must get nothing of the edit, with a semicolon between them.")
 
     def fact(self) -> tuple[str, str, str]:
         """The prompt, subject and target as they stand."""
@@ -43,8 +45,10 @@ class EditSettings(QObject):
         return state.prompt, self.subject.text(), self.target.text()
 
     def options(self) -> EditOptions:
-        return replace(self.form.value(), corpus=self._state.corpus if self.on_corpus.isChecked() else None)
+        corpus = self._state.corpus if self.on_corpus.isChecked() else None
+        return replace(self.form.value(), corpus=corpus, protect=self.protect.text().split(";"))
 
     @staticmethod
     def flags(options: EditOptions) -> dict[str, Any]:
-        return {**vars(options), "corpus": options.corpus and command_words(options.corpus)[0][0]}
+        corpus = options.corpus and command_words(options.corpus)[0][0]
+        return {**vars(options), "corpus": corpus, "protect": list(options.protect)}
