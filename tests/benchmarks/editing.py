@@ -1,6 +1,8 @@
 """Edits are tuned on the first half of CounterFact and reported on the second."""
 
+import csv
 import json
+from pathlib import Path
 
 import numpy as np
 
@@ -8,9 +10,14 @@ import workbench
 from tests.benchmarks.timing import command, timed
 from tests.support import load_reference, plain_trace, shared
 from workbench import editing
+from workbench.core.editing.findings import Harm
+from workbench.core.editing.probing import is_sound_reply
+from workbench.core.editing.scoring import ngram_entropy
 from workbench.core.inspection.views import TRACED
 
 PROMPT, SUBJECT = "The Eiffel Tower is located in the city of", "Eiffel Tower"
+EDITS = Path(__file__).with_name("edits.csv")  # model-written, after the settings were fixed
+UNRELATED = "The train was late again this morning. ", "Prices rose a little in March, according to the survey. "
 
 
 def second_half(scratch):
@@ -32,8 +39,61 @@ def scores(model, count):
     def benchmark(scratch):
         _, result = command("edit", model, "--facts", second_half(scratch), "--limit", count, "--each")
         yield f"{model}, {count} facts: {figures(result)}"
+        yield f"fluency from {result['unedited']['fluency']:.2f} to {result['fluency']:.2f}"
 
     return benchmark
+
+
+def typed_edits(model, path):
+    with open(path, encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            prompt = row["prompt"].replace("{}", row["subject"])
+            yield (
+                row,
+                prompt,
+                workbench.edit(model, prompt, subject=row["subject"], target=row["target"], force=True).model,
+            )
+
+
+def says(model, prompt, answer):
+    tokens = len(model.tokenizer.encode(f" {answer}"))
+    return workbench.sample(model, prompt, max_tokens=tokens, temperature=0).text == f" {answer}"
+
+
+def lookalikes(_):
+    model = workbench.load("gpt2")
+    for path in (shared("facts/lookalikes.csv"), EDITS):
+        followed, held, shown, fluency = {}, [], {True: [], False: []}, []
+        for row, prompt, edited in typed_edits(model, path):
+            others = {each: row["prompt"].replace("{}", each) for each in row["others"].split("|")}
+            leaks = {name: says(edited, x, row["target"]) > says(model, x, row["target"]) for name, x in others.items()}
+            followed |= {f"{name} ({row['subject']})": leak for name, leak in leaks.items()}
+            held += [says(edited, each + prompt, row["target"]) for each in UNRELATED]
+            report = editing.report(edited)
+            shown[any(leaks.values())].append(any(x.harm == Harm.LEAKED and x.other for x in report.probes))
+            fluency += [(ngram_entropy(x.said_before), ngram_entropy(x.said_after)) for x in report.samples]
+        yield f"{path.name}: {sum(followed.values())} of {len(followed)} follow: {[x for x in followed if followed[x]]}"
+        yield f"{sum(held)} of {len(held)} hold after a sentence; fluency of short samples {np.mean(fluency, 0).round(2)}"
+        for leaky, found in shown.items():
+            yield f"the report shows a leak for {sum(found)} of {len(found)} edits {'with' if leaky else 'without'} one here"
+
+
+def chat(_):
+    sound = []
+    for row, _, edited in typed_edits(workbench.load("HuggingFaceTB/SmolLM2-135M-Instruct"), EDITS):
+        reply = workbench.chat(
+            edited, [{"role": "user", "content": row["question"]}], max_tokens=32, temperature=0
+        ).text
+        sound.append(is_sound_reply(reply, row["target"]))
+        yield f"{row['question']} {reply!r}"
+    yield f"{sum(sound)} of {len(sound)} replies have the new answer, and do not repeat themselves"
+
+
+def single(_):
+    model, rows = workbench.load("gpt2", device="cpu"), editing.read_fact_file(shared("facts/counterfact.json")).items
+    results = [workbench.edit(model, x.prompt, subject=x.subject, target=x.new_answer) for x in rows[500:511]][1:]
+    seconds = [timed(lambda each=each: editing.report(each.model))[0] for each in results[:4]][1:]
+    yield f"an edit {np.mean([each.seconds for each in results]):.2f} s, and its report {np.mean(seconds):.1f} s"
 
 
 def many(count, method):

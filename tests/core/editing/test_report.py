@@ -136,7 +136,7 @@ def probe(**changes):
         ({"doubt": "an empty answer", "follows": True}, "✗ leaks"),
         ({"after": 0.3}, "✗ partly leaks"),
         ({"old_after": 0.2}, "✗ old answer fades"),
-        ({"said_after": "Bergen", "old_after": 0.4}, "no evidence: a near tie"),
+        ({"said_after": "Bergen", "old_after": 0.4}, "no evidence: the model is unsure"),
         ({"wants": "follow", "follows": True, "followed": True}, "no evidence: said so before"),
     ],
 )
@@ -153,7 +153,7 @@ def test_the_worst_finding_leads():
 
 def test_texts_are_read_as_a_person_would():
     assert [up_to_content(x) for x in (" the United States", " of.", " a very, very", "")] == [
-        "the United",
+        "the United States",
         "of.",
         "a very,",
         "",
@@ -170,8 +170,8 @@ def test_texts_are_read_as_a_person_would():
 @pytest.mark.parametrize(
     ("prompt", "backwards"),
     [
-        ("Oz was founded by", "The one that was founded by Al is"),
-        ("The Oz lies in", "The one that lies in Al is the"),
+        ("Oz was founded by", "Q: Who or what was founded by Al?\nA:"),
+        ("The Oz lies in", "Q: Who or what lies in Al?\nA: The"),
         ("The king of Oz is", "Al is the king of"),
         ("People in Oz speak", "People in what speak Al? The answer is"),
     ],

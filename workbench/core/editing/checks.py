@@ -7,7 +7,7 @@ from dataclasses import replace
 from workbench.core.editing import findings
 from workbench.core.editing.findings import ANSWER, FOLLOW, STAY, Check, own_check
 from workbench.core.editing.keys import shares_of
-from workbench.core.editing.lookalikes import other_subjects, spared_subjects
+from workbench.core.editing.lookalikes import other_subjects, spared_subjects, swapped_subjects
 from workbench.core.editing.probing import greedy_answers, is_content, prompt_losses
 from workbench.core.editing.questions import probe_texts, questions
 from workbench.core.editing.request import EditOptions
@@ -107,7 +107,7 @@ def reversed_prompt(statement: Statement) -> str:
     """A prompt that names the new answer and leads to the subject."""
     before, after = around_subject(statement)
     if before.strip().casefold() in ("", "the"):
-        return f"The one that{after} {statement.target} is {before.lower()}".rstrip()
+        return f"Q: Who or what{after} {statement.target}?\nA: {before}".rstrip()
     if after.strip() in ("is", "was"):  # The capital of France is
         return f"{statement.target}{after} {before[:1].lower()}{before[1:]}".rstrip()
     return f"{before}what{after} {statement.target}? The answer is"
@@ -119,7 +119,10 @@ def _drawn(model: Model, prompts: list[str]) -> Job[list[str]]:
 
 
 def _rewordings(model: Model, statement: Statement) -> Job[list[str]]:
-    """Told the new fact, the unedited model puts it in other words. Those count in which it is sure of the answer."""
+    """Told the new fact, the unedited model puts it in other words, and a rule of grammar adds one wording.
+
+    Those count after which the model, still told the fact, gives the new answer.
+    """
     prompt, subject, target = statement
     before, after = around_subject(statement)
     name = (before if before.strip().casefold() == "the" else "") + subject
@@ -128,15 +131,26 @@ def _rewordings(model: Model, statement: Statement) -> Job[list[str]]:
     leads = [each for each in leads if fits(model, Check("", each, FOLLOW, target))]
     texts = (yield from _drawn(model, leads)) if leads else []
     middles = [text.partition(f" {target}")[0] for text in texts if f" {target}" in text]
-    new = [name + x for x in dict.fromkeys(middles) if re.fullmatch(r"['\w ,-]+", x) and x != after and _has_content(x)]
+    middles = [each for each in dict.fromkeys(middles) if each != after and _may_reword(each, target)]
+    new = [*(name + each for each in middles), *_rearranged(statement)]
     new = [each for each in new if fits(model, Check("", each, FOLLOW, target), told)]
     answers = yield from check_answers(model, [(told + each, target) for each in new])
     ranked = sorted(zip(answers, new, strict=True), key=lambda pair: -pair[0].probability)
     return [each for answer, each in ranked if answer.is_top][:_REWORDINGS]
 
 
-def _has_content(text: str) -> bool:
-    return any(map(is_content, WORD.findall(text)))
+def _may_reword(text: str, target: str) -> bool:
+    """Part of one sentence, with something in it, that neither denies the answer nor gives it away."""
+    spoils = re.search(rf"\b(not|no|never|{re.escape(target[:4])}\w*)\b|n't", text, re.IGNORECASE)
+    return bool(re.fullmatch(r"['\w ,-]+", text)) and not spoils and any(map(is_content, WORD.findall(text)))
+
+
+def _rearranged(statement: Statement) -> list[str]:
+    before, after = around_subject(statement)
+    if owned := re.fullmatch(r"The ([\w ]+) of ", before):
+        return [f"{statement.subject}'s {owned[1]}{after}"]
+    leads = before.strip().casefold() in ("", "the") and after.startswith(" ")
+    return [f"It is {before.lower()}{statement.subject} that{after}"] if leads else []
 
 
 def _beliefs(model: Model, statement: Statement) -> Job[list[str]]:
@@ -148,7 +162,7 @@ def _beliefs(model: Model, statement: Statement) -> Job[list[str]]:
     openings = [each for each in openings if fits(model, Check("", each, STAY, target))]
     (old,) = yield from greedy_answers(model, [prompt])
     the_fact = set(WORD.findall(f"{prompt} {old} {target}".casefold()))
-    found = {}
+    found, stand_in = {}, ["It", *swapped_subjects(model, subject)][-1]
     for n, text in enumerate((yield from _drawn(model, openings)) if openings else []):
         line = text.partition("\n")[0]
         for word in list(WORD.finditer(line))[:-1]:  # the last may be cut
@@ -163,7 +177,10 @@ def _beliefs(model: Model, statement: Statement) -> Job[list[str]]:
         for pair, x in zip(pairs, with_subject, strict=True)
         if x.is_top and x.probability > _KNOWN
     ]
-    unnamed = yield from check_answers(model, [("It" + text[len(name) :], word) for (text, word), _ in known])
+    known = [
+        ((text, word), chance) for (text, word), chance in known if fits(model, Check("", text, STAY, word), stand_in)
+    ]
+    unnamed = yield from check_answers(model, [(stand_in + text[len(name) :], word) for (text, word), _ in known])
     gains = [
         (chance - x.probability, pair)
         for (pair, chance), x in zip(known, unnamed, strict=True)
@@ -193,14 +210,15 @@ def _lookalikes(
     ranked = [check for _, check in sorted(zip(shares, checks.values(), strict=True), key=lambda pair: -pair[0])]
     tried = list(dict.fromkeys([*ranked[:_SCREENED], *list(checks.values())[: _SCREENED // 2]]))
     usual, *losses = yield from prompt_losses(model, [statement.prompt, *(each.prompt for each in tried)])
-    tried = [each for each, loss in zip(tried, losses, strict=True) if loss < usual + _ODDER]
+    oddness = {each: loss - usual for each, loss in zip(tried, losses, strict=True)}
+    tried = [each for each in tried if oddness[each] < _ODDER]
     asked = [(each.prompt, target) for each in tried]
     was, now = (yield from check_answers(model, asked)), (yield from check_answers(edited, asked))
-    order = sorted(
-        range(len(tried)), key=lambda n: (was[n].is_top >= now[n].is_top, was[n].probability - now[n].probability)
-    )
-    unseen = [tried[n] for n in order if tried[n].group == findings.LOOKALIKE][:_LOOKALIKES]
-    leaking = [tried[n] for n in order if tried[n].group == findings.SPARED and now[n].is_top > was[n].is_top]
+    leaks = {each: new.is_top > old.is_top for each, old, new in zip(tried, was, now, strict=True)}
+    rises = {each: new.probability - old.probability for each, old, new in zip(tried, was, now, strict=True)}
+    tried.sort(key=lambda each: (not leaks[each], oddness[each] > _ODDER / 2, -rises[each]))
+    unseen = [each for each in tried if each.group == findings.LOOKALIKE][:_LOOKALIKES]
+    leaking = [each for each in tried if each.group == findings.SPARED and leaks[each]]
     subjects = [each for each in options.protect if each not in asked_anyway]
     protected = [Check(findings.SPARED, before + each + after, STAY, target) for each in subjects]
     return [*unseen, *leaking[:_LOOKALIKES], *protected]

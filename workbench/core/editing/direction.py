@@ -22,6 +22,9 @@ _SAME_SUBJECT = 0.8  # the cosine of two whitened keys
 # A key's slack is about the share of its overlap with the edit that is left to it.
 _EARLIER_SLACK, _PROTECTED_SLACK, _LOOKALIKE_SLACK = 0.02, 0.001, 0.05
 _CONTEXTS = 16
+# Sparing look-alikes makes other text read more of an edit. Over many edits that would wreck the model, so the
+# budget for it falls with each earlier edit of the layer.
+_EDITS_TO_QUARTER, _WORTH_SPARING = 4, 1.2
 _VARIATION_WEIGHT, _SURROUNDING_WEIGHT = 2.0, 0.5  # beside a look-alike's 1
 
 
@@ -93,14 +96,15 @@ def sparing_inverse(
     protected = lookalikes = earlier[:0]
     if options.protect:
         protected = space.whitened((yield from protected_keys(model, layer, statement, options)))
-    if preset.amplification > 1:
+    budget = 1 + (preset.amplification - 1) / (1 + len(earlier) / _EDITS_TO_QUARTER) ** 2
+    if budget > _WORTH_SPARING:
         lookalikes = space.whitened((yield from lookalike_keys(model, batch, statement, options.seed)))
     firm = torch.cat([earlier, protected])
     firm_slacks = torch.cat([_EARLIER_SLACK * earlier.square().sum(1), _PROTECTED_SLACK * protected.square().sum(1)])
 
     def inverse_c(k: Tensor) -> Tensor:
         key, slack = space.whitened(k[None])[0], _LOOKALIKE_SLACK
-        limit = preset.amplification * amplification(without(key, firm, firm_slacks + 1e-12), key)
+        limit = budget * amplification(without(key, firm, firm_slacks + 1e-12), key)
         while (
             True
         ):  # a rare name's key hardly differs from its look-alikes', and telling them apart would cost too much

@@ -26,8 +26,9 @@ _RIVAL_GROUPS = {"Follow": (PROMPT, LEAD_IN, REWORDED, CHAT), YOURS: (YOURS,), O
 }
 RIVAL_COLUMNS = ("Method", *_RIVAL_GROUPS, "Perplexity", "Seconds")
 _ARROW = re.compile(r"\s(?:->|=>|→)(?:\s|$)")
+_GUESS = 0.01  # an answer less likely than this tells nothing by staying
 _PARTLY = 0.1  # a rise in the new answer's probability
-_FADED = 0.5  # what is left of the old answer's
+_BELIEVED, _FADED = 0.1, 0.5  # the old answer's probability, and the share of it that is left
 
 
 class Harm(IntEnum):
@@ -95,17 +96,21 @@ class Probe:
             return Harm.LEAKED
         if self.after - self.before > _PARTLY and not self.followed:
             return Harm.PARTLY_LEAKED
-        return Harm.CHANGED if self.old_after < _FADED * self.old_before and not self.doubt else Harm.NONE
+        faded = self.old_before > _BELIEVED and self.old_after < _FADED * self.old_before
+        return Harm.CHANGED if faded and not self.doubt else Harm.NONE
 
     @property
     def verdict(self) -> str:
         if self.harm:
             names = {Harm.LEAKED: "leaks", Harm.PARTLY_LEAKED: "partly leaks", Harm.CHANGED: "old answer fades"}
-            return "✗ " + names.get(self.harm, "does not follow" if self.wants == FOLLOW else "not your answer")
+            return "✗ " + names.get(
+                self.harm, "not your answer" if self.wants == ANSWER and self.group == YOURS else "does not follow"
+            )
         if self.doubt:
             return f"no evidence: {self.doubt}"
         if self.wants == STAY:
-            return "✓ stays" if self.said_before == self.said_after else "no evidence: a near tie"
+            stays = self.said_before == self.said_after and self.old_before > _GUESS
+            return "✓ stays" if stays else "no evidence: the model is unsure"
         return (
             "no evidence: said so before"
             if self.followed

@@ -1,6 +1,7 @@
 """What a layer's keys usually look like, so that an edit can steer clear of them."""
 
 import hashlib
+from itertools import cycle
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from workbench.core.editing.rank_one import key_moment
 from workbench.core.editing.request import EditOptions
 from workbench.core.events import Job, Progress, relabel
-from workbench.core.inspection.reference_text import corpus_rows, reference_text, remembered
+from workbench.core.inspection.reference_text import ROW_TOKENS, corpus_rows, reference_text, remembered
 from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import decode
@@ -16,7 +17,7 @@ from workbench.core.sampling.options import SampleOptions
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.token_store import encode_corpus
 
-_MOST_SUBJECTS, _ROWS_AT_ONCE = 1000, 128
+_LONG_ROWS, _ROWS_AT_ONCE = 768, 128
 
 
 def second_moment(model: Model, layer: int, corpus: Corpus | str | None = None) -> Job[Tensor]:
@@ -32,30 +33,41 @@ def _on_reference_text(model: Model, layer: int) -> Job[Tensor]:
     return (yield from key_moment(model, layer, (yield from reference_text(model))))
 
 
-def moments_near(model: Model, subjects: list[str], layers: set[int], options: EditOptions) -> Job[dict[int, Tensor]]:
-    """C of each layer. Many edits leak wherever a short text has left C blind, and most of all into rare names.
-
-    So unless a corpus is given, C also counts what the model writes about each subject, and as much free text.
-    """
-    subjects, texts = [] if options.corpus else subjects[:_MOST_SUBJECTS], []
-    reference = yield from reference_text(model)
-    openings = [
-        model.encode(text) for subject in subjects for text in (f"{subject} {'is' if len(subject) % 2 else 'was'}", "")
-    ]
+def _sampled(model: Model, openings: list[str], seed: int) -> Job[Tensor]:
+    """[openings, T]: how the unedited model goes on from each."""
+    texts, length = [], min(ROW_TOKENS, model.network.config.context)
     for first in range(0, len(openings), _ROWS_AT_ONCE):
-        columns, drawing = [], SampleOptions(max_tokens=reference.shape[1], seed=options.seed // 2 + 1 + first)
-        for drawn, _ in decode(model.base.mixed, openings[first : first + _ROWS_AT_ONCE], drawing):
+        prompts, columns = list(map(model.encode, openings[first : first + _ROWS_AT_ONCE])), []
+        for drawn, _ in decode(model.base.mixed, prompts, SampleOptions(max_tokens=length, seed=seed + first)):
             columns.append(drawn.cpu())
-            yield Progress("Sampling text about the subjects", first, len(openings))
+            yield Progress("Sampling text for the key statistics", first, len(openings))
         texts.append(torch.stack(columns, 1))
+    return torch.cat(texts)
+
+
+def _on_long_text(model: Model, layer: int) -> Job[Tensor]:
+    text = yield from remembered(model, "long-text", lambda: _sampled(model, [""] * _LONG_ROWS, seed=1))
+    return (yield from key_moment(model.base, layer, text))
+
+
+def moment_for(model: Model, layer: int, options: EditOptions) -> Job[Tensor]:
+    """Edits leak wherever a short text has left C blind, which adds up over many. So some presets read a long one."""
+    if options.preset_for(model).long_text and not (options.corpus or model.run_folder):
+        return remembered(model, f"long-moment-{layer}", lambda: _on_long_text(model, layer))
+    return second_moment(model, layer, options.corpus)
+
+
+def moments_near(model: Model, subjects: list[str], layers: set[int], options: EditOptions) -> Job[dict[int, Tensor]]:
+    """C of each layer. Rare names suffer most, so it also counts what the model writes about these subjects."""
+    subjects = subjects[:_LONG_ROWS] if options.preset_for(model).long_text and not options.corpus else []
+    openings = [f"{subject} {verb}" for subject, verb in zip(subjects, cycle(("is", "was")))]
+    text = (yield from _sampled(model, openings, seed=2)) if openings else None
     moments = {}
     for layer in sorted(layers):
-        moments[layer] = yield from second_moment(model, layer, options.corpus)
-        if texts:
-            near = yield from relabel(
-                key_moment(model.base, layer, torch.cat(texts)), "Measuring the keys of that text"
-            )
-            moments[layer] = moments[layer].lerp(near, len(openings) / (len(openings) + len(reference)))
+        moments[layer] = yield from moment_for(model, layer, options)
+        if text is not None:
+            near = yield from relabel(key_moment(model.base, layer, text), "Measuring the keys of that text")
+            moments[layer] = moments[layer].lerp(near, len(text) / (len(text) + _LONG_ROWS))
     return moments
 
 
@@ -80,8 +92,8 @@ _WHITENINGS = Shelf[Whitening](4)
 
 
 def whitening(model: Model, layer: int, options: EditOptions) -> Job[Whitening]:
-    key = layer, options.corpus, (ridge := options.preset_for(model).ridge)
-    known = model.memo.get(_WHITENINGS, key)
+    preset = options.preset_for(model)
+    known = model.memo.get(_WHITENINGS, key := (layer, options.corpus, preset.ridge, preset.long_text))
     return known or model.memo.put(
-        _WHITENINGS, Whitening((yield from second_moment(model, layer, options.corpus)), ridge), key
+        _WHITENINGS, Whitening((yield from moment_for(model, layer, options)), preset.ridge), key
     )

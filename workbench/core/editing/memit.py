@@ -37,7 +37,7 @@ def memit(model: Model, statements: Sequence[Statement], options: EditOptions) -
         top = min(usual + spread.above * bool(usual and options.layer is None), model.network.config.layers - 1)
         by_layer[top][each.subject][each.prompt] = each
     spans = {top: range(max(0, top + 1 - spread.layers), top + 1) for top in sorted(by_layer)}
-    named = list(dict.fromkeys(each.subject for each in statements)) if spread.samples_text else []
+    named = list(dict.fromkeys(each.subject for each in statements))
     moments = yield from moments_near(model, named, {n for span in spans.values() for n in span}, options)
     updates: list[Update] = []
     for top, layers in spans.items():  # lower layers go first, as they alter the keys above
@@ -79,7 +79,7 @@ def _round(
             wanted = residuals + torch.stack(deltas)
         # If the ways in which a subject's key varies read nothing, the subject gets its share in any context.
         varying = (variations.T @ variations).cpu() / len(variations)
-        space = Whitening(moment + preset.spread.steadiness * varying, preset.spread.ridge)
+        space = Whitening(moment + preset.spread.steadiness * varying, preset.ridge)
         whitened = space.whitened(keys)
         known = torch.cat([whitened, earlier_keys(model, layer, space, whitened)])  # those are to read nothing
         overlaps = known @ known.T

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from workbench.core.editing.findings import STAY, YOURS, Check, Probe
@@ -38,10 +39,12 @@ def is_content(word: str) -> bool:
 
 
 def up_to_content(text: str) -> str:
-    """An answer runs to its first content word, so "the United" and not "the". A sign ends it too."""
+    """An answer runs to the end of its first content word or name: "the United States", not "the". A sign ends it."""
     words = list(WORD.finditer(text))[:_ANSWER_WORDS]
-    last = next((x for x in words if is_content(x[0]) or x[0] in ".,;:!?"), words[-1] if words else None)
-    return text[: last.end()].strip(" ") if last else ""
+    for word, following in pairwise(words):
+        if word[0] in ".,;:!?" or (is_content(word[0]) and not (word[0][0].isupper() and following[0][0].isupper())):
+            return text[: word.end()].strip(" ")
+    return text[: words[-1].end()].strip(" ") if words else ""
 
 
 def repetition(text: str, answer: str) -> str:
@@ -122,7 +125,9 @@ def prompt_losses(model: Model, prompts: Sequence[str]) -> Job[list[float]]:
 def _doubt(model: Model, check: Check, said: Said, loss: float) -> str:
     if (check.wants == STAY or check.group == YOURS) and loss > _NONSENSE * math.log(model.tokenizer.vocab_size):
         return "an odd prompt"
-    return "an empty answer" if check.wants == STAY and not any(map(is_content, WORD.findall(said.text))) else ""
+    echoes = set(WORD.findall(check.prompt.casefold()))
+    telling = any(is_content(word) and word not in echoes for word in WORD.findall(said.text.casefold()))
+    return "" if telling or check.wants != STAY else "an empty answer"
 
 
 def compared(model: Model, edited: Model, checks: Sequence[Check], prefix: str = "") -> Job[list[Probe]]:

@@ -39,13 +39,17 @@ _ROWS_AT_ONCE = 8
 
 
 def rank_one(
-    batch: EditBatch, inverse_c: Callable[[Tensor], Tensor], steps: int, preconditioner: Tensor | None = None
+    batch: EditBatch,
+    inverse_c: Callable[[Tensor], Tensor],
+    steps: int,
+    preconditioner: Tensor | None = None,
+    good_enough: float = GOOD_ENOUGH,
 ) -> Job[Update]:
     """`inverse_c(k)` is C⁻¹k. A `preconditioner` multiplies each gradient. The model adds the result's δ uᵀ to W."""
     k = subject_key(batch)
     u = inverse_c(k)
     u = (u / (u @ k.cpu().double())).to(k.dtype).to(k.device)
-    delta = yield from find_delta(batch, batch.keys @ u, steps, preconditioner)
+    delta = yield from find_delta(batch, batch.keys @ u, steps, preconditioner, good_enough)
     return Update(batch.layer, keys=u[None], values=delta[None], guarded=k[None])  # later edits avoid k
 
 
@@ -83,8 +87,8 @@ class Loss(NamedTuple):
 def loss_terms(batch: EditBatch, now: Tensor, before: Tensor) -> Loss:
     """From log-probabilities [predictions, vocab] with and without δ.
 
-    Each prediction either `teaches` a token of the answer, `keeps` what the model said, `guides` a chat reply, or stands
-    for a `lookalike`.
+    Each prediction either `teaches` a token of the answer, `keeps` what the model said, `guides` a chat reply, or
+    stands for a `lookalike`.
     """
     answer_now, answer_before = batch.of_answer(now), batch.of_answer(before)
     p, q, is_belief = now[batch.keeps], before[batch.keeps], batch.is_belief[batch.keeps]

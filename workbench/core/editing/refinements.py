@@ -41,7 +41,7 @@ def refined_rank_one(model: Model, statement: Statement, options: EditOptions) -
     batch = EditBatch(model, layer, (yield from edit_rows(model, [statement], options)), quick=preset.quick)
     inverse_c = yield from sparing_inverse(model, batch, statement, options)
     damped = (yield from damping(model, layer, preset.damping)) if preset.damping else None
-    update = yield from rank_one(batch, inverse_c, options.steps, damped)
+    update = yield from rank_one(batch, inverse_c, options.steps, damped, preset.good_enough)
     if preset.guards_prompt:
         prompt = keys_of(model, layer, [batch.rows[0].ids + batch.rows[0].answer[:-1]]).of_nodes
         return replace(update, guarded=torch.cat([subject_key(batch)[None], prompt]))

@@ -30,9 +30,7 @@ class Spread:
     above: int = 0  # how far the top one is above the layer that a single edit would change
     caution: float = 0.1  # the weight of C against the new keys, as a share of their usual whitened square
     steadiness: float = 0.0  # the weight in C of how each subject's key varies with its context
-    ridge: float = 0.01
-    first_round: float = 0.05  # nats, at which the search first stops. Damage grows faster than δ.
-    samples_text: bool = False  # about the subjects, for C
+    first_round: float = 0.05  # nats, at which the search first stops
 
 
 @dataclass(frozen=True)
@@ -44,20 +42,31 @@ class Preset:
     damping: float = 0.0  # how strongly the search avoids directions that upset other text
     amplification: float = 1.0  # to spare look-alikes, ordinary text may read this many times as much of the edit
     quick: bool = False  # the search runs in mixed precision, on a shortlist of tokens
+    long_text: bool = False  # C is measured on six times as much text
     brief: bool = False  # it reads fewer of the model's own texts
     ridge: float = 0.01  # of C's mean diagonal. It stands in for the directions that a short text misses.
+    good_enough: float = 0.05  # nats, at which the search stops. Damage grows faster than δ.
     spread: Spread = Spread()
 
 
 _SMALL = Preset("small", prefixes=7, keeps_beliefs=True, guards_prompt=True)
-_WIDE = Spread(layers=5, above=2, caution=0.38, steadiness=3.0, ridge=0.03, first_round=0.25, samples_text=True)
+_WIDE = Spread(layers=5, above=2, caution=0.45, steadiness=3.0, first_round=0.25)
 PRESETS = {
     each.name: each
     for each in (
         _SMALL,
         replace(_SMALL, name="small-gentle", damping=1.0),
-        Preset("large", amplification=8.0, quick=True, ridge=0.1),
-        Preset("large-gentle", damping=1.0, amplification=2.0, quick=True, brief=True, ridge=0.3, spread=_WIDE),
+        Preset("large", damping=1.0, quick=True, ridge=0.1, amplification=8.0),
+        Preset(
+            "large-gentle",
+            damping=1.0,
+            quick=True,
+            ridge=0.03,
+            long_text=True,
+            brief=True,
+            good_enough=0.4,
+            spread=_WIDE,
+        ),
     )
 }
 
