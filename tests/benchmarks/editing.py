@@ -45,7 +45,7 @@ def scores(model, count):
 
 
 def typed_edits(model, path):
-    with open(path, encoding="utf-8") as file:
+    with path.open(encoding="utf-8") as file:
         for row in csv.DictReader(file):
             prompt = row["prompt"].replace("{}", row["subject"])
             yield (
@@ -73,9 +73,9 @@ def lookalikes(_):
             shown[any(leaks.values())].append(any(x.harm == Harm.LEAKED and x.other for x in report.probes))
             fluency += [(ngram_entropy(x.said_before), ngram_entropy(x.said_after)) for x in report.samples]
         yield f"{path.name}: {sum(followed.values())} of {len(followed)} follow: {[x for x in followed if followed[x]]}"
-        yield f"{sum(held)} of {len(held)} hold after a sentence; fluency of short samples {np.mean(fluency, 0).round(2)}"
+        yield f"{sum(held)} of {len(held)} hold after a sentence; fluency {np.mean(fluency, 0).round(2)}"
         for leaky, found in shown.items():
-            yield f"the report shows a leak for {sum(found)} of {len(found)} edits {'with' if leaky else 'without'} one here"
+            yield f"{len(found)} edits {'with' if leaky else 'without'} such a leak: {sum(found)} reports show one"
 
 
 def chat(_):

@@ -19,10 +19,10 @@ def test_locate_rewrite_switch_off_patch_and_score(app, fact_run, tmp_path):
     app.click(panel.rewrite)
     app.settle()
     assert app.next_token == f"·{fact.new_answer}"
-    assert {row[-1] for row in panel.report.probes.rows if row[0] != "Reversed"} == {
+    assert {row[-1] for row in panel.report.probes.table.rows if row[0] != "Reversed"} == {
         "✓ follows",
         "✓ stays",
-        "✓ no new repetition",
+        "✓ no new repeats",
     }
     assert panel.report.worst.text().startswith("No harm was found")
     assert panel.side.currentWidget() is panel.kept_trace

@@ -210,7 +210,9 @@ def _described(result: Edited, moved: Report | None) -> tuple[str, dict[str, Any
     values |= {"answer_before": before.said, "answer_after": after.said, "seconds": result.seconds}
     if moved:
         rows = [[_one_line(cell) for cell in each.cells] for each in moved.worst_first]
-        remedy = " ".join(f"--protect {shlex.quote(each)}" for each in moved.harmed)
+        remedy = " ".join(
+            f"--protect {shlex.quote(each)}" for each in moved.harmed if result.variant.startswith("rank-one")
+        )
         lines = [moved.worst, *[f"To spare what was harmed, add: {remedy}"] * bool(remedy), *lines]
         lines += [table(PROBE_COLUMNS, rows), f"Before: {moved.text_before!r}", f"After: {moved.text_after!r}"]
         lines.append(f"Most changed: {', '.join(str(n) for n, _ in moved.memories)}")

@@ -135,7 +135,7 @@ def probe(**changes):
         ({"doubt": "an empty answer"}, "no evidence: an empty answer"),
         ({"doubt": "an empty answer", "follows": True}, "✗ leaks"),
         ({"after": 0.3}, "✗ partly leaks"),
-        ({"old_after": 0.2}, "✗ old answer fades"),
+        ({"old_after": 0.2}, "✗ fades"),
         ({"said_after": "Bergen", "old_after": 0.4}, "no evidence: the model is unsure"),
         ({"wants": "follow", "follows": True, "followed": True}, "no evidence: said so before"),
     ],
@@ -152,7 +152,7 @@ def test_the_worst_finding_leads():
 
 
 def test_texts_are_read_as_a_person_would():
-    assert [up_to_content(x) for x in (" the United States", " of.", " a very, very", "")] == [
+    assert [up_to_content(x).strip() for x in (" the United States", " of.", " a very, very", "")] == [
         "the United States",
         "of.",
         "a very,",

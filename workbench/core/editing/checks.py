@@ -121,7 +121,7 @@ def _drawn(model: Model, prompts: list[str]) -> Job[list[str]]:
 def _rewordings(model: Model, statement: Statement) -> Job[list[str]]:
     """Told the new fact, the unedited model puts it in other words, and a rule of grammar adds one wording.
 
-    Those count after which the model, still told the fact, gives the new answer.
+    One of the model's counts only if the model, still told the fact, gives the new answer after it.
     """
     prompt, subject, target = statement
     before, after = around_subject(statement)
@@ -132,11 +132,11 @@ def _rewordings(model: Model, statement: Statement) -> Job[list[str]]:
     texts = (yield from _drawn(model, leads)) if leads else []
     middles = [text.partition(f" {target}")[0] for text in texts if f" {target}" in text]
     middles = [each for each in dict.fromkeys(middles) if each != after and _may_reword(each, target)]
-    new = [*(name + each for each in middles), *_rearranged(statement)]
+    new = [name + each for each in middles]
     new = [each for each in new if fits(model, Check("", each, FOLLOW, target), told)]
     answers = yield from check_answers(model, [(told + each, target) for each in new])
     ranked = sorted(zip(answers, new, strict=True), key=lambda pair: -pair[0].probability)
-    return [each for answer, each in ranked if answer.is_top][:_REWORDINGS]
+    return [each for answer, each in ranked if answer.is_top][:_REWORDINGS] + _rearranged(statement)
 
 
 def _may_reword(text: str, target: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.sites import Unit
@@ -29,6 +29,18 @@ _ARROW = re.compile(r"\s(?:->|=>|→)(?:\s|$)")
 _GUESS = 0.01  # an answer less likely than this tells nothing by staying
 _PARTLY = 0.1  # a rise in the new answer's probability
 _BELIEVED, _FADED = 0.1, 0.5  # the old answer's probability, and the share of it that is left
+
+
+class ProbeRow(NamedTuple):
+    """Under PROBE_COLUMNS."""
+
+    group: str
+    prompt: str
+    before: str
+    after: str
+    old: str
+    new: str
+    verdict: str
 
 
 class Harm(IntEnum):
@@ -68,7 +80,7 @@ def own_check(line: str, target: str) -> Check:
 
 
 def _change(before: float, after: float) -> str:
-    return " → ".join(f"{each:.1%}" if 0.0005 <= each < 0.01 else f"{each:.0%}" for each in (before, after))
+    return f"{before:.0%} → {after:.0%}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +114,7 @@ class Probe:
     @property
     def verdict(self) -> str:
         if self.harm:
-            names = {Harm.LEAKED: "leaks", Harm.PARTLY_LEAKED: "partly leaks", Harm.CHANGED: "old answer fades"}
+            names = {Harm.LEAKED: "leaks", Harm.PARTLY_LEAKED: "partly leaks", Harm.CHANGED: "fades"}
             return "✗ " + names.get(
                 self.harm, "not your answer" if self.wants == ANSWER and self.group == YOURS else "does not follow"
             )
@@ -136,10 +148,9 @@ class Probe:
         return f"{'The edit does not hold' if self.group == PROMPT else what}: {asked} gives “{self.said_after}”."
 
     @property
-    def cells(self) -> tuple[str, ...]:
-        """Under PROBE_COLUMNS."""
+    def cells(self) -> ProbeRow:
         moved = _change(self.old_before, self.old_after), _change(self.before, self.after)
-        return self.group, self.prompt, self.said_before, self.said_after, *moved, self.verdict
+        return ProbeRow(self.group, self.prompt, self.said_before, self.said_after, *moved, self.verdict)
 
 
 @dataclass(frozen=True)
@@ -158,9 +169,9 @@ class SamplePair:
         return f"The edited model {self.fault}: “{self.prompt}{self.said_after}”"
 
     @property
-    def cells(self) -> tuple[str, ...]:
-        verdict = f"✗ {self.fault}" if self.fault else "✓ no new repetition"
-        return SAMPLE, self.prompt, self.said_before, self.said_after, "", "", verdict
+    def cells(self) -> ProbeRow:
+        verdict = f"✗ {self.fault}" if self.fault else "✓ no new repeats"
+        return ProbeRow(SAMPLE, self.prompt, self.said_before, self.said_after, "", "", verdict)
 
 
 @dataclass(frozen=True)

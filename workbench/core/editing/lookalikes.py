@@ -40,6 +40,8 @@ def spared_subjects(model: Model, subject: str, seed: int) -> list[str]:
 
 def other_subjects(model: Model, subject: str) -> Job[list[str]]:
     """Those that a report tries. Most are found in other ways than the spared ones, so they test the edit."""
+    if not words_of(model).ids:  # a model of characters
+        return []
     found = [*(yield from _listed_beside(model, subject)), *(yield from _ending_alike(model, subject))]
     found += swapped_subjects(model, subject, 2 * _NEAREST)
     return [each for each in dict.fromkeys(found) if not _is_part_of(each, subject)]

@@ -24,7 +24,7 @@ _LOOP = 3  # times that the same three words come
 
 
 class Said(NamedTuple):
-    text: str
+    text: str  # with any space that it starts with
     gives_answer: bool
     probability: float  # of the check's answer
 
@@ -43,8 +43,8 @@ def up_to_content(text: str) -> str:
     words = list(WORD.finditer(text))[:_ANSWER_WORDS]
     for word, following in pairwise(words):
         if word[0] in ".,;:!?" or (is_content(word[0]) and not (word[0][0].isupper() and following[0][0].isupper())):
-            return text[: word.end()].strip(" ")
-    return text[: words[-1].end()].strip(" ") if words else ""
+            return text[: word.end()]
+    return text[: words[-1].end()] if words else ""
 
 
 def repetition(text: str, answer: str) -> str:
@@ -65,7 +65,7 @@ def is_sound_reply(reply: str, answer: str) -> bool:
 
 def greedy_answers(model: Model, prompts: Sequence[str]) -> Job[list[str]]:
     def is_complete(text: str) -> bool:
-        return len(text.lstrip(" ")) > len(up_to_content(text)) + 1
+        return len(text) > len(up_to_content(text)) + 1
 
     options = SampleOptions(max_tokens=_ANSWER_TOKENS, temperature=0)
     texts = yield from texts_after(model.packed, list(map(model.encode, prompts)), options, is_complete)
@@ -97,7 +97,11 @@ def ask(model: Model, checks: Sequence[Check], prefix: str = "") -> Job[list[Sai
         text = next(replies if check.in_chat else plain)
         gives = is_sound_reply(text, check.answer) if check.in_chat else scored.is_greedy
         said.append(
-            Said(check.answer if gives and not check.in_chat else text, gives, math.exp(scored.log_probability))
+            Said(
+                model.tokenizer.space + check.answer if gives and not check.in_chat else text,
+                gives,
+                math.exp(scored.log_probability),
+            )
         )
     return said
 
@@ -106,13 +110,9 @@ def _old_chances(model: Model, checks: Sequence[Check], before: Sequence[Said], 
     """The probability of what the model said before the edit."""
     pairs = []
     for check, said in zip(checks, before, strict=True):
-        if check.in_chat:
-            pairs.append((asking(model, prefix + check.prompt), model.tokenizer.encode(said.text)))
-        else:
-            prompt, space = model.encode(prefix + check.prompt), model.tokenizer.space * said.text[:1].isalnum()
-            pairs.append((prompt, model.tokenizer.encode(space + said.text)))
-    room = model.network.config.context + 1
-    pairs = [(prompt, answer[: room - len(prompt)] or [model.tokenizer.line_break_id]) for prompt, answer in pairs]
+        prompt = asking(model, prefix + check.prompt) if check.in_chat else model.encode(prefix + check.prompt)
+        answer = model.tokenizer.encode(said.text)[: model.network.config.context + 1 - len(prompt)]
+        pairs.append((prompt, answer or [*model.end_ids, model.tokenizer.line_break_id][:1]))  # it said nothing
     return [math.exp(each.log_probability) for each in (yield from relabel(likelihoods(model, pairs), None))]
 
 
@@ -143,8 +143,8 @@ def compared(model: Model, edited: Model, checks: Sequence[Check], prefix: str =
             prompt=check.prompt,
             wants=check.wants,
             other=check.other,
-            said_before=before[n].text,
-            said_after=after[n].text,
+            said_before=before[n].text.lstrip(" "),
+            said_after=after[n].text.lstrip(" "),
             before=before[n].probability,
             after=after[n].probability,
             old_before=old_before[n],

@@ -26,7 +26,7 @@ class MethodsPage(QWidget):
         self.rivals: list[Rival] = []
         self._model: core.Model | None = None
         self.start = button("Compare", "Try every method on this fact.", panel.guarded(self._start))
-        self.table = Table(dict.fromkeys(RIVAL_COLUMNS, 0) | {"Method": 124, "Yours": 52, "Other subjects": 100})
+        self.table = Table(dict.fromkeys(RIVAL_COLUMNS, 0) | {"Method": 124, "Follow": 56, "Yours": 52})
         self.probes, self.copy = ProbeTable(), CopyCommand()
         self.setLayout(
             column(row((hint(_PURPOSE), 1), column(self.start, self.copy)), (self.table, 2), (self.probes, 3))
@@ -41,7 +41,7 @@ class MethodsPage(QWidget):
         self._panel.cancel_job("methods")
         self._model, self.rivals = None, []
         self.table.set_rows([])
-        self.probes.set_rows([])
+        self.probes.show_findings(())
         self.copy.withdraw("There is no result yet.")
 
     def _start(self) -> None:

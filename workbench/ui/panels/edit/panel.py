@@ -38,7 +38,6 @@ class EditPanel(ModelPanel):
         self.examples, self.kept_trace = ExamplesPage(self), self.locate.beside_report
         self.side = tabs(
             History=self.history,
-            Memories=self.report.memories,
             Facts=self.facts,
             Examples=self.examples,
             Trace=self.kept_trace,

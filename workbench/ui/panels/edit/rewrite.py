@@ -20,7 +20,6 @@ from workbench.ui.theme import theme
 from workbench.ui.widgets.bars import Bars
 from workbench.ui.widgets.basics import STRETCH, button, column, hint, label, percent, row
 from workbench.ui.widgets.curves import Curve, CurvePlot
-from workbench.ui.widgets.table import Table
 
 _INVITATION = "Write a prompt that stops just before the answer. Then name its subject and a new answer."
 _REDRAW_MILLISECONDS = 200
@@ -44,7 +43,7 @@ class RewritePage(QWidget):
         self.drawing = UpdatePage()
         self.insist = button("Keep it anyway", "Apply this edit despite its fault.", self._keep)
         self.again = button("Ask again", "Ask the probes again, with yours as they stand.", self._probe, "quiet")
-        self.plot = CurvePlot("search step", "P(new answer)", legend=False, whole_x=True)
+        self.plot = CurvePlot("search step", "P(new)", legend=False, whole_x=True)
         self._search: list[float] = []
         self._redraw = QTimer(self, singleShot=True, interval=_REDRAW_MILLISECONDS)
         self._redraw.timeout.connect(self._draw_search)
@@ -52,13 +51,12 @@ class RewritePage(QWidget):
         for each in (self.plot, self.before, self.after):
             each.setMaximumHeight(theme.px(110 if each is self.plot else 76))
         self.probes = ProbeTable()
-        self.memories = Table({"Neuron": 0, "Change to its value": 0})
-        self.memories.setToolTip("The memories that the last edit changed most. Click one to open its page.")
+        self.memories = self.drawing.memories
         compared = row((self.plot, 4), *((column(hint(t), (b, 1)), 3) for t, b in self._bars.items()))
         lead = row((column(self.worst, self.verdict, spacing=2), 1), self.insist)
         self.setLayout(column(lead, compared, (self.probes, 1), row(self.protect, STRETCH, self.again, self.copy)))
         self.memories.row_chosen.connect(lambda place: self._state.open_unit(self.memories.rows[place][0]))
-        self.probes.doubleClicked.connect(lambda index: self._open_probe(index.row()))
+        self.probes.table.doubleClicked.connect(lambda index: self._open_probe(index.row()))
         self._clear(_INVITATION)
 
     @property
@@ -156,7 +154,8 @@ class RewritePage(QWidget):
         self.verdict.setText(
             f"The answer was “{result.before.said}” and is now “{result.after.said}”: "
             f"{percent(result.before.probability)} became {percent(result.after.probability)}. "
-            f"By {result.made_by}, in {result.seconds:.1f}\xa0s; {result.layer_reason}. Perplexity on other text: "
+            f"By {result.made_by}, in {result.seconds:.1f}\xa0s. Why there: {result.layer_reason}. "
+            "Perplexity on other text: "
             f"{result.perplexity_before:.2f} before, {result.perplexity_after:.2f} after."
             + " These figures leave out the interventions."
             * bool(result.model.interventions)

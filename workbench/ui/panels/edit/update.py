@@ -7,6 +7,7 @@ from workbench.core.editing.findings import UpdateView
 from workbench.ui.widgets.bars import Bars
 from workbench.ui.widgets.basics import column, hint, label, row
 from workbench.ui.widgets.curves import Curve, CurvePlot
+from workbench.ui.widgets.table import Table
 
 _INVITATION = "After a rank-one edit, this page draws what was added to the layer."
 
@@ -16,9 +17,14 @@ class UpdatePage(QWidget):
         super().__init__()
         self.caption = label(wrap=True)
         self.key, self.value = CurvePlot("neuron", "key", legend=False), CurvePlot("dimension", "value")
-        self.subjects, self.tokens = Bars(), Bars()
-        readers = {"Share of the change that subjects read": self.subjects, "The greatest in other text": self.tokens}
+        self.subjects, self.tokens = Bars("{:.0%}".format), Bars("{:.0%}".format)
+        readers = {"Share that subjects read": self.subjects, "Greatest in other text": self.tokens}
         shares = row(*((column(hint(title), (bars, 1)), 1) for title, bars in readers.items()))
+        self.memories = Table({"Neuron": 0, "Change": 0})
+        self.memories.setToolTip(
+            "The neurons whose value changed most, as a share of its length. Click one to open it."
+        )
+        shares.addWidget(self.memories, 1)
         self.setLayout(column(self.caption, (row((self.key, 1), (self.value, 1)), 1), (shares, 1)))
         self.show_update(None)
 
