@@ -84,9 +84,9 @@ def chat(_):
         reply = workbench.chat(
             edited, [{"role": "user", "content": row["question"]}], max_tokens=32, temperature=0
         ).text
-        sound.append(is_sound_reply(reply, row["target"]))
+        sound.append(is_sound_reply(reply, row["target"], row["subject"]))
         yield f"{row['question']} {reply!r}"
-    yield f"{sum(sound)} of {len(sound)} replies have the new answer, and do not repeat themselves"
+    yield f"{sum(sound)} of {len(sound)} replies name the subject and the new answer, and do not repeat themselves"
 
 
 def single(_):

@@ -7,9 +7,9 @@ import torch
 import workbench
 from tests.support import load_reference
 from workbench import WorkbenchError, editing
-from workbench.core.editing.checks import reversed_prompt
 from workbench.core.editing.findings import Probe, Report, SamplePair, own_check
-from workbench.core.editing.probing import repetition, up_to_content
+from workbench.core.editing.own_words import reversed_prompt
+from workbench.core.editing.probing import is_sound_reply, repetition, up_to_content
 from workbench.core.evaluation.recall import run_facts
 from workbench.core.model.edits import Edit, Statement
 
@@ -147,6 +147,9 @@ def test_only_evidence_earns_a_tick(changes, verdict):
 def test_the_worst_finding_leads():
     failed, looping = probe(wants="follow", other=""), SamplePair("Al", " is", " is is is is is", "loops")
     assert Report([failed], [], None, (looping,)).worst.startswith("The edited model loops")
+    assert Report([probe()], [], None).worst.endswith(
+        "There was no evidence on rewordings or the subject's other facts."
+    )
     leaking = Report([failed, probe(after=0.3, other="Bo"), probe(follows=True)], [], None, (looping,))
     assert (leaking.worst[:15], leaking.harmed) == ("The edit leaks:", ["Al", "Bo"])
 
@@ -161,6 +164,7 @@ def test_texts_are_read_as_a_person_would():
     assert repetition(" is is is is is", "Rome") == "loops"
     assert repetition(" Rome, near Rome, in old rome.", "Rome") == "repeats the answer"
     assert repetition(" Rome, where Romeo and Jerome live.", "Rome") == ""
+    assert [is_sound_reply("The capital of Oz is Rome.", "Rome", each) for each in ("Oz", "Peru")] == [True, False]
     assert own_check('Dogs -> "stay"', "x").answer == "stay"
     for line in ("a -> b -> c", "a ->", " -> stay"):
         with pytest.raises(WorkbenchError, match="PROMPT -> stay"):

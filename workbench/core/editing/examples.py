@@ -2,8 +2,8 @@
 
 import tomllib
 
-from workbench.core.editing.checks import fits
-from workbench.core.editing.findings import FOLLOW, Check, Example
+from workbench.core.editing.findings import Example
+from workbench.core.editing.rows import can_ask
 from workbench.core.evaluation.recall import check_answers, run_facts
 from workbench.core.events import Job, Progress, relabel
 from workbench.core.inspection.tracing import early_recovery
@@ -25,7 +25,7 @@ def _stock_facts() -> list[Fact]:
 def edit_examples(model: Model) -> Job[list[Example]]:
     """Facts that the model knows well and whose trace shows the early site, the clearest first. There may be none."""
     model = model.with_interventions(())
-    facts = [x for x in run_facts(model) or _stock_facts() if fits(model, Check("", x.prompt, FOLLOW, x.answer))]
+    facts = [x for x in run_facts(model) or _stock_facts() if can_ask(model, x.prompt, x.answer)]
     answers = yield from check_answers(model, [(fact.prompt, fact.answer) for fact in facts])
     known = [
         (x.probability, fact)

@@ -25,6 +25,7 @@ _RIVAL_GROUPS = {"Follow": (PROMPT, LEAD_IN, REWORDED, CHAT), YOURS: (YOURS,), O
     "Other subjects": (NEIGHBOR, LOOKALIKE, SPARED)
 }
 RIVAL_COLUMNS = ("Method", *_RIVAL_GROUPS, "Perplexity", "Seconds")
+_MATTERS = {"rewordings": [REWORDED], "the subject's other facts": [OWN_FACT], "other subjects": [NEIGHBOR, LOOKALIKE]}
 _ARROW = re.compile(r"\s(?:->|=>|→)(?:\s|$)")
 _GUESS = 0.01  # an answer less likely than this tells nothing by staying
 _PARTLY = 0.1  # a rise in the new answer's probability
@@ -66,6 +67,7 @@ class Check:
     answer: str  # the new answer, or with ANSWER, the stated one
     other: str = ""  # the subject, or text, to protect if this is harmed
     in_chat: bool = False
+    about: str = ""  # what a reply in chat must name
 
 
 def own_check(line: str, target: str) -> Check:
@@ -208,18 +210,17 @@ class Report:
 
     @property
     def worst(self) -> str:
-        """One or two sentences."""
+        """In words, with what could not be checked."""
         first = self.worst_first[0]
         if first.harm > Harm.NOT_REVERSED:
             return first.finding
-        ticks = sum(each.as_wanted for each in self.probes)
-        text = f"No harm was found. Of {len(self.probes)} probes, {ticks} did as they should"
-        text += (
-            f", and {blank} gave no evidence."
-            if (blank := sum(not (x.harm or x.as_wanted) for x in self.probes))
-            else "."
+        ticked = [each.group for each in self.probes if each.as_wanted]
+        untested = [name for name, groups in _MATTERS.items() if not set(groups) & set(ticked)]
+        return (
+            f"No harm was found: {len(ticked)} of {len(self.probes)} probes did as they should."
+            + " The fact does not hold in reverse." * bool(first.harm)
+            + f" There was no evidence on {' or '.join(untested)}." * bool(untested)
         )
-        return text + " The fact does not hold in reverse." * bool(first.harm)
 
     @property
     def harmed(self) -> list[str]:

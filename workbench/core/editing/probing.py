@@ -59,8 +59,9 @@ def _mentions(text: str, answer: str) -> int:
     return len(re.findall(rf"(?<!\w){re.escape(answer)}(?!\w)", text, re.IGNORECASE))
 
 
-def is_sound_reply(reply: str, answer: str) -> bool:
-    return bool(_mentions(reply, answer)) and not repetition(reply, answer)
+def is_sound_reply(reply: str, answer: str, subject: str) -> bool:
+    """It must name the subject, if given: "The capital of Greece is Athens" is no reply about Australia."""
+    return bool(_mentions(reply, answer)) and subject.casefold() in reply.casefold() and not repetition(reply, answer)
 
 
 def greedy_answers(model: Model, prompts: Sequence[str]) -> Job[list[str]]:
@@ -95,14 +96,9 @@ def ask(model: Model, checks: Sequence[Check], prefix: str = "") -> Job[list[Sai
     said = []
     for check, scored in zip(checks, (yield from relabel(likelihoods(model, pairs), None)), strict=True):
         text = next(replies if check.in_chat else plain)
-        gives = is_sound_reply(text, check.answer) if check.in_chat else scored.is_greedy
-        said.append(
-            Said(
-                model.tokenizer.space + check.answer if gives and not check.in_chat else text,
-                gives,
-                math.exp(scored.log_probability),
-            )
-        )
+        gives = is_sound_reply(text, check.answer, check.about) if check.in_chat else scored.is_greedy
+        text = model.tokenizer.space + check.answer if gives and not check.in_chat else text
+        said.append(Said(text, gives, math.exp(scored.log_probability)))
     return said
 
 

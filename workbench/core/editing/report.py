@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from workbench.core.editing.checks import checks_for, fits, own_checks
 from workbench.core.editing.editor import edit, measure_keys, perplexity, statement_of
-from workbench.core.editing.findings import FOLLOW, LOOKALIKE, SPARED, Check, Report, Rival, SamplePair
+from workbench.core.editing.findings import LOOKALIKE, SPARED, Check, Report, Rival, SamplePair
 from workbench.core.editing.probing import compared, repetition
 from workbench.core.editing.questions import probe_texts
 from workbench.core.editing.request import IN_PROMPT, SINGLE_METHODS, EditOptions
+from workbench.core.editing.rows import can_ask
 from workbench.core.editing.update_view import changed_memories, update_view
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress, relabel
@@ -39,7 +40,7 @@ def _samples(edited: Model) -> Job[tuple[SamplePair, ...]]:
     """Both models draw with the same noise, so a difference is the edit's."""
     prompt, subject, target = edited.edits[-1].statements[0]
     prompts = [prompt, *(each.replace("{}", subject) for each in probe_texts()["openings"])]
-    prompts = [each for each in prompts if fits(edited, Check("", each, FOLLOW, target))]
+    prompts = [each for each in prompts if can_ask(edited, each, target)]
     options = SampleOptions(max_tokens=_SAMPLE_TOKENS, top_k=5, seed=0)
     before = yield from continuations(edited.undo(), prompts, options)
     after = yield from continuations(edited, prompts, options)

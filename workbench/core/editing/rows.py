@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
 
+from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.recall import answer_ids
 from workbench.core.model.edits import Statement
 from workbench.core.model.model import Model
@@ -55,6 +56,13 @@ def subject_token(model: Model, statement: Statement, prefix: str = "") -> int:
 
 def fits(model: Model, row: Row) -> bool:
     return row.subject_at + len(row.tail) <= model.network.config.context
+
+
+def can_ask(model: Model, prompt: str, answer: str) -> bool:
+    try:
+        return bool(answer_ids(model, prompt, answer))
+    except WorkbenchError:  # too long, or with a character that this model lacks
+        return False
 
 
 def stated_row(model: Model, statement: Statement, prefix: str = "") -> Row | None:
