@@ -25,6 +25,7 @@ from workbench.core.text.prompts import as_prompt
 from workbench.core.text.records import Items
 
 app = typer.Typer()
+_WIDTHS = 10, 48, 16, 16, 12, 12, 40  # the most characters in each column of a report
 
 OptionalPrompt = Annotated[str | None, typer.Argument(metavar="[PROMPT]")]
 Subject = Annotated[str, typer.Option(help="The words in the prompt that the fact is about.")]
@@ -64,7 +65,7 @@ def trace(
         with model.running() as (opened, run):
             known = run(core.edit_examples(opened))
         rows = [[*each.cells, each.fact.subject] for each in known]
-        text = table([*EXAMPLE_COLUMNS, "Subject"], rows) if rows else "This model knows none of the example facts."
+        text = table([*EXAMPLE_COLUMNS, "Subject"], rows) if rows else "This model knows no example fact well enough."
         report(as_json, text, examples=known)
         return
     _one_source(prompt, subject, facts)
@@ -209,7 +210,7 @@ def _described(result: Edited, moved: Report | None) -> tuple[str, dict[str, Any
     }
     values |= {"answer_before": before.said, "answer_after": after.said, "seconds": result.seconds}
     if moved:
-        rows = [[_one_line(cell) for cell in each.cells] for each in moved.worst_first]
+        rows = [list(map(_one_line, each.cells, _WIDTHS)) for each in moved.worst_first]
         remedy = " ".join(
             f"--protect {shlex.quote(each)}" for each in moved.harmed if result.variant.startswith("rank-one")
         )
@@ -224,8 +225,8 @@ def _described(result: Edited, moved: Report | None) -> tuple[str, dict[str, Any
     return "\n".join(lines), values
 
 
-def _one_line(text: str) -> str:
-    return repr(text if len(text) < 60 else text[:58] + "…")[1:-1]
+def _one_line(text: str, width: int) -> str:
+    return repr(text if len(text) <= width else text[: width - 1] + "…")[1:-1]
 
 
 def _score_text(rows: list[Scores]) -> str:

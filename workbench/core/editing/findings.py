@@ -27,7 +27,7 @@ _RIVAL_GROUPS = {"Follow": (PROMPT, LEAD_IN, REWORDED, CHAT), YOURS: (YOURS,), O
 RIVAL_COLUMNS = ("Method", *_RIVAL_GROUPS, "Perplexity", "Seconds")
 _MATTERS = {"rewordings": [REWORDED], "the subject's other facts": [OWN_FACT], "other subjects": [NEIGHBOR, LOOKALIKE]}
 _ARROW = re.compile(r"\s(?:->|=>|→)(?:\s|$)")
-_GUESS = 0.01  # an answer less likely than this tells nothing by staying
+_GUESS = 0.05  # an answer less likely than this tells nothing by staying
 _PARTLY = 0.1  # a rise in the new answer's probability
 _BELIEVED, _FADED = 0.1, 0.5  # the old answer's probability, and the share of it that is left
 
