@@ -64,6 +64,42 @@ def look_and_edit(app, shoot, name):
         shoot(f"{name}-{title.lower()}")
 
 
+def circuits(app, shoot):
+    app.open_model("gpt2")
+    panel = app.panel("Circuits")
+    shoot("circuits-empty")
+    app.click(panel.patching.example)
+    app.settle()
+    app.click_row(panel.patching.table, 4)
+    for page in (panel.patching, panel.graph, panel.paths, panel.weights):
+        panel.pages.setCurrentWidget(page)
+        app.settle()
+        shoot(f"circuits-{panel.pages.tabText(panel.pages.currentIndex()).lower()}")
+    theme.apply("dark", 1.0)
+    panel.weights.view.setCurrentIndex(1)
+    shoot("circuits-composition")
+    panel.pages.setCurrentWidget(panel.graph)
+    panel.form.examples.menu().actions()[3].trigger()
+    app.settle()
+    app.click_row(panel.graph.table, 1)
+    app.type(panel.graph.name, "capital mover")
+    panel.graph.out.click()
+    app.settle()
+    shoot("circuits-knockout")
+    theme.apply("light", 1.0)
+    panel.pages.setCurrentWidget(panel.patching)
+    panel.form.count.setValue(5)
+    panel.form.many.click()
+    for by in ("residual", "neurons"):
+        app.choose(panel.patching.by, by)
+        shoot(f"circuits-{by}")
+    panel.form.many.click()
+    app.state.show(workbench.edit(app.state.model, app.state.prompt, subject="France", target="Rome").model)
+    panel.pages.setCurrentWidget(panel.two)
+    app.settle()
+    shoot("circuits-two-models")
+
+
 def editing(app, shoot):
     app.open_model("gpt2")
     panel = app.panel("Edit")
@@ -234,7 +270,7 @@ def main(folder, *tours):
             widget.grab().save(str(Path(folder) / f"{name}.png"))
 
         try:
-            for tour in (fact_world, gpt2, tokens, inside, editing, sampling, later_panels):
+            for tour in (fact_world, gpt2, tokens, inside, circuits, editing, sampling, later_panels):
                 if not tours or tour.__name__ in tours:
                     tour(app, shoot)
         finally:

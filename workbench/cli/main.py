@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from workbench.cli import (
+    circuit_commands,
     editing_commands,
     evaluation_commands,
     inspection_commands,
@@ -28,6 +29,7 @@ app = typer.Typer()
 app.add_typer(training_commands.app)
 app.add_typer(model_commands.app)
 app.add_typer(inspection_commands.app)
+app.add_typer(circuit_commands.app)
 app.add_typer(editing_commands.app)
 app.add_typer(evaluation_commands.app)
 app.add_typer(tuning_commands.app)

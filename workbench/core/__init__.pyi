@@ -1,3 +1,11 @@
+from .circuits.differences import differences as differences
+from .circuits.examples import circuit_examples as circuit_examples
+from .circuits.formation import formation as formation
+from .circuits.graph import circuit_graph as circuit_graph
+from .circuits.graph import knock_out as knock_out
+from .circuits.maps import patch_effects as patch_effects
+from .circuits.paths import path_effects as path_effects
+from .circuits.weights import head_weights as head_weights
 from .diagnosis import diagnose as diagnose
 from .editing.editor import edit as edit
 from .editing.examples import edit_examples as edit_examples

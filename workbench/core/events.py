@@ -12,6 +12,7 @@ from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+U = TypeVar("U")
 Job = Generator[object, None, T]
 
 WAIT_SECONDS = 0.03
@@ -63,6 +64,17 @@ def blocking(job: Callable[P, Job[T]]) -> Callable[P, T]:
         return drain(job(*arguments, **options))
 
     return run
+
+
+def converted(job: Job[T], kind: type[T], convert: Callable[[T], U]) -> Job[U]:
+    """A job whose result, and whose partial results of that kind, are converted."""
+    with closing(job):
+        while True:
+            try:
+                event = next(job)
+            except StopIteration as stop:
+                return convert(stop.value)
+            yield convert(event) if isinstance(event, kind) else event
 
 
 def relabel(job: Job[T], label: str | None) -> Job[T]:

@@ -49,6 +49,7 @@ class View:
     answer: str = ""
     selection: dict[str, Any] = field(default_factory=dict)
     panels: list[str] = field(default_factory=list)
+    states: dict[str, Any] = field(default_factory=dict)  # what each panel keeps, by its title
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +143,7 @@ def open_workspace(
         check_version(about, Path(path))
         view = View(**about["view"])
         kinds = [type(each) for each in (*vars(view).values(), *view.panels)]
-        if kinds != [str, bool, str, dict, list, *[str] * len(view.panels)]:
+        if kinds != [str, bool, str, dict, list, dict, *[str] * len(view.panels)]:
             raise TypeError("its view has the wrong types")
         model = None
         if "model" in about:

@@ -11,6 +11,7 @@ _PURPOSES = {
     "Attention": "See which earlier tokens each head of a model reads from.",
     "Memory": "See which feed-forward neurons fire on a token, what triggers them and which words they promote.",
     "Prediction": "See how a prediction forms through the layers, and which heads and neurons write it.",
+    "Circuits": "Ask why a model gave an answer: find the heads and neurons that carry it, and how they connect.",
     "Edit": "Find where a fact is kept, rewrite it with a rank-one change, and see what else moved.",
     "Sample": "Let a model continue the prompt, see how likely each choice was, and steer it.",
     "Evaluate": "Measure a model on texts and tasks, and see what a prompt, an edit or training did to it.",

@@ -1,6 +1,7 @@
 """The panels as docks, and the rail that chooses among them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut
@@ -33,6 +34,7 @@ class Docks(QMainWindow):
         self.shown: list[str] = []
         self.buttons: dict[str, QPushButton] = {}
         self._docks: dict[str, QDockWidget] = {}
+        self._foreign: dict[str, Any] = {}  # a workspace's states of panels that this window lacks
         for number, panel in enumerate(panels, 1):
             self._add(panel, number)
         entries: list[QWidget] = []
@@ -78,13 +80,33 @@ class Docks(QMainWindow):
         others = [other for other in self.shown if other != title]
         self.arrange([*others[:1], title] if beside else [title])
 
-    def arrange(self, titles: Sequence[str]) -> None:
+    def states(self) -> dict[str, Any]:
+        own = {title: panel.stored_state() for title, panel in self.panels.items() if isinstance(panel, Panel)}
+        return self._foreign | {title: state for title, state in own.items() if state}
+
+    def restore(self, states: dict[str, Any]) -> None:
+        self._build(states)
+        self._foreign = {title: state for title, state in states.items() if title not in self.panels}
+        for title in states.keys() - self._foreign.keys():
+            try:
+                self.panels[title].restore_state(states[title])
+            except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+                self._state.failed.emit(f"What the workspace holds for {title} is damaged ({error!r:.200}).")
+        if self._foreign:
+            self._state.notice.emit(
+                f"The workspace also holds panels that are not here: {', '.join(self._foreign)[:200]}."
+            )
+
+    def _build(self, titles: Iterable[str]) -> None:
         for title in [each for each in titles if each in self._kinds and each not in self.panels]:
             try:
                 self.panels[title] = self._kinds[title].build(self._state)
                 self._docks[title].setWidget(scrolling(self.panels[title]))
             except Exception as error:
                 self._state.failed.emit(record_failure(error))
+
+    def arrange(self, titles: Sequence[str]) -> None:
+        self._build(titles)
         self.shown = [title for title in titles if title in self._kinds and title in self.panels]
         if not self.shown and titles != (first := list(self._kinds)[:1]):
             self.arrange(first)

@@ -85,6 +85,7 @@ class Window(QMainWindow):
             answer=state.answer,
             selection=asdict(state.selection),
             panels=self.docks.shown,
+            states=self.docks.states(),
         )
 
     def save_workspace(self, path: str, extras: Extras) -> None:
@@ -110,6 +111,7 @@ class Window(QMainWindow):
             state.set_prompt(view.prompt, view.special)
             state.set_answer(view.answer)
             state.select_within_model(view.selection)
+            self.docks.restore(view.states)
             self.docks.arrange(view.panels)
 
         state.opening.emit()

@@ -15,7 +15,7 @@ from workbench.core.storage import resource
 from workbench.core.text.fields import Fields, as_label, is_empty, listed
 from workbench.core.text.record_files import Header, folded
 
-_MAIN_ROLES = ("subject", "prompt", "messages", "choices", "answer", "chosen", "rejected", "label")
+_MAIN_ROLES = ("subject", "prompt", "messages", "choices", "answer", "chosen", "rejected", "label", "contrast")
 _FITTING_SHARE = 0.8  # of the first records, so that a few bad ones do not hide a layout
 
 

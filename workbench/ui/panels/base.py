@@ -54,6 +54,13 @@ class Panel(UpdatedWhenSeen):
     def has_job(self, kind: str) -> bool:
         return self.job_name(kind) in self.state.bridge.tasks
 
+    def stored_state(self) -> dict[str, Any]:
+        """What a workspace keeps of this panel, as plain JSON values."""
+        return {}
+
+    def restore_state(self, stored: dict[str, Any]) -> None:
+        """From a workspace, which may be someone else's. It may raise on what it cannot use."""
+
     def fail(self, message: str) -> None:
         self.error.tell(message)
 

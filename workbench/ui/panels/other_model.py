@@ -27,6 +27,7 @@ class OtherModel(QComboBox):
         self.setToolTip("The model to compare with.")
         self._state = state
         self._openers: dict[str, Opener] = {}
+        self._options: dict[str, dict[str, object]] = {}
         self._picked = ""  # by the user. An entry that merely came first does not outlast a better one.
         self.activated.connect(self._pick)
         state.models_changed.connect(self.follow)
@@ -36,20 +37,26 @@ class OtherModel(QComboBox):
 
     def follow(self) -> None:
         model = self._state.model
-        self._openers = {}
+        self._openers, self._options = {}, {}
         if model and (model.edits or model.interventions):
+            self._options[f"{model.name}, unchanged"] = {}
             self._openers[f"{model.name}, unchanged"] = partial(_itself, model.base)
         self._openers |= {each.title: partial(_itself, each) for each in self._state.models if each is not model}
-        if model and self.isVisible():
-            self._openers |= {
-                f"{model.name} at step {step:,}": each for step, each in core.checkpoints_of(model).items()
-            }
+        on_disk = (x for x in self._state.models if not (x.edits or x.interventions or x.in_training))
+        self._options |= {each.title: {"against": each.source} for each in on_disk}
+        for step, opener in core.checkpoints_of(model).items() if model and self.isVisible() else ():
+            title = f"{model and model.name} at step {step:,}"
+            self._openers[title], self._options[title] = opener, {"step": step}
         self.clear()
         self.addItems(list(self._openers))
         self.setCurrentIndex(max(0, self.findText(self._picked)))
 
     def showEvent(self, event: object) -> None:
         self.follow()
+
+    def as_options(self) -> dict[str, object] | None:
+        """How the `diff` command names it, if it can."""
+        return self._options.get(self.currentText())
 
     def opener(self) -> Opener:
         if self.currentText() not in self._openers:

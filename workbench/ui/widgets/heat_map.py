@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QGraphicsRectItem, QToolTip
 
 import pyqtgraph as pg  # isort: skip  (after PySide6, so that it takes that binding)
 
+from workbench.core.circuits.views import LOWERS, RAISES
 from workbench.ui.theme import GAP, theme
 from workbench.ui.widgets.basics import literal
 from workbench.ui.widgets.plots import Plot, SlantedAxis, style_axis
@@ -23,7 +24,7 @@ ARROWS: dict[int, tuple[int, int]] = {
     Qt.Key.Key_Down: (1, 0),
 }
 _HEAT = "viridis"
-_SIGNED = pg.ColorMap(None, ["#b35806", "#f7f7f7", "#3a46b8"])
+_SIGNED = pg.ColorMap(None, [LOWERS, "#f7f7f7", RAISES])
 
 
 def heat_colors() -> list[int]:
@@ -39,7 +40,7 @@ class HeatMap(Plot):
     def __init__(
         self, x_label: str, y_label: str, value_label: str, slanted: bool = True, signed: bool = False
     ) -> None:
-        super().__init__(x_label, y_label, axisItems={"bottom": SlantedAxis("bottom")} if slanted else None)
+        super().__init__(x_label, y_label, axisItems={"bottom": SlantedAxis("bottom")})
         self.values: NDArray[np.float32] = np.zeros((0, 0), np.float32)
         self._signed = signed
         self.texts: Sequence[Sequence[str]] = ()
@@ -60,10 +61,17 @@ class HeatMap(Plot):
 
     def restyle(self) -> None:
         super().restyle()
+        self.plotItem.getAxis("bottom").slanted = self._slanted
         style_axis(self._bar.axis, self._value_label)
         self._bar.axis.setWidth(theme.px(52))
         self._mark.setPen(self.line_pen(theme.series(1), 2))
         self._label_ticks()
+
+    def set_axes(self, x_label: str, y_label: str, value_label: str, slanted: bool) -> None:
+        axes = {"bottom": x_label, "left": y_label}, value_label, slanted
+        if axes != (self._labels, self._value_label, self._slanted):
+            self._labels, self._value_label, self._slanted = axes
+            self.restyle()
 
     def set_matrix(
         self,
@@ -94,7 +102,8 @@ class HeatMap(Plot):
             for column, text in enumerate(texts):
                 cell = self.plotItem.vb.mapViewToScene(QRectF(column, row, 1, 1)).boundingRect()
                 if cell.height() >= 0.8 * painter.fontMetrics().height():
-                    painter.setPen(QColor("black" if self.values[row, column] > 0.55 else "white"))
+                    share = abs(self.values[row, column]) / self._bar.levels()[1]
+                    painter.setPen(QColor("black" if (share > 0.55) != self._signed else "white"))
                     shown = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, int(cell.width()) - 2)
                     painter.drawText(cell, Qt.AlignmentFlag.AlignCenter, shown)
 

@@ -53,10 +53,12 @@ def style_axis(axis: Any, text: str) -> None:
 class SlantedAxis(pg.AxisItem):
     """A bottom axis with room for a token under each column."""
 
+    slanted = True
+
     def generateDrawSpecs(self, painter: Any) -> Any:
         specs = super().generateDrawSpecs(painter)
-        self._texts = specs[2] if specs else []
-        return specs and (specs[0], specs[1], [])
+        self._texts = specs[2] if specs and self.slanted else []
+        return (specs[0], specs[1], []) if self._texts else specs
 
     def drawPicture(self, painter: Any, *specs: Any) -> None:
         super().drawPicture(painter, *specs)

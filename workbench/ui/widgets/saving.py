@@ -14,7 +14,7 @@ from workbench.core.errors import explain
 from workbench.core.storage import atomic_file
 
 
-def offer_save(widget: QWidget, suffix: str, save: Callable[[Path], None]) -> None:
+def offer_save(widget: QWidget, suffix: str, save: Callable[[Path], object]) -> None:
     def ask() -> None:
         dialog = QFileDialog(widget, "Save", "", f"{suffix.upper()} (*.{suffix})")
         dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)

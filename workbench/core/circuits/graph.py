@@ -1,0 +1,117 @@
+"""The circuit graph: the few heads and neurons, each at one token, that carry an answer."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+from workbench.core.circuits.attribution import Attribution
+from workbench.core.circuits.behavior import Behavior
+from workbench.core.circuits.cases import cases_of
+from workbench.core.circuits.gating import GATED, gated_finals
+from workbench.core.circuits.graph_view import Graph, Knockout, Node
+from workbench.core.circuits.node_words import node_patches, reads, writes
+from workbench.core.circuits.patching import exact_effects
+from workbench.core.circuits.runs import Runs, runs_of
+from workbench.core.circuits.views import Part
+from workbench.core.errors import WorkbenchError
+from workbench.core.events import Job, Progress, relabel
+from workbench.core.inspection.reading import read
+from workbench.core.model.model import Model
+
+_SIZES = (0, 3, 6, 9, 12, 15, 18, 21, 24, 28, 32, 36, 40, 50, 60)
+_LEFT_OVER = 0.5  # a neuron stands alone if it leaves less than this of its layer's worth at a token
+_NO_GAP, _NO_WORTH = 1e-3, 1e-6
+_LIKELIEST, _NAMED = 4, 4
+
+
+def _largest(worth: Tensor, count: int) -> list[tuple[float, tuple[int, ...]]]:
+    """Values with their indices. Opposing parts count too: without them a circuit would overshoot."""
+    places = worth.flatten().abs().topk(min(count, worth.numel())).indices
+    indices = torch.stack(torch.unravel_index(places, worth.shape), 1).tolist()
+    return [
+        (x, tuple(index))
+        for x, index in zip(worth.flatten()[places].tolist(), indices, strict=True)
+        if abs(x) > _NO_WORTH
+    ]
+
+
+def _ranked(heads: Tensor, neurons: Tensor, first: int) -> dict[Part, float]:
+    """Heads and feed-forward layers, each at one token, by the size of their worth.
+
+    A layer's work is mostly spread over hundreds of neurons. Where one does most of it, that one is a node itself.
+    """
+    most, layers, best = _SIZES[-1], neurons.sum(-1), neurons.abs().argmax(-1)
+    alone = neurons.gather(-1, best[..., None])[..., 0]
+    alone = alone * ((layers - alone).abs() < _LEFT_OVER * layers.abs())
+    worth = {Part("head", layer, head, first + t): x for x, (layer, head, t) in _largest(heads, most)}
+    worth |= {Part("neuron", layer, int(best[layer, t]), first + t): x for x, (layer, t) in _largest(alone, most)}
+    worth |= {Part("feed-forward", layer, None, first + t): x for x, (layer, t) in _largest(layers - alone, most)}
+    return dict(sorted(worth.items(), key=lambda each: -abs(each[1]))[:most])
+
+
+def _main_neurons(neurons: Tensor, parts: Collection[Part], part: Part, first: int) -> tuple[tuple[int, float], ...]:
+    if part.kind != "feed-forward":
+        return ()
+    largest = _largest(neurons[part.layer, (part.position or 0) - first], _NAMED)
+    return tuple((index, x) for x, (index,) in largest if replace(part, kind="neuron", index=index) not in parts)
+
+
+def _runs(model: Model, behavior: Behavior) -> Job[Runs]:
+    model.require_unit_interventions("The graph")
+    cases = yield from cases_of(model, replace(behavior, pairs=behavior.pairs[:1]))
+    return (yield from runs_of(model, cases[0]))
+
+
+def circuit_graph(model: Model, behavior: Behavior) -> Job[Graph]:
+    """Of the behavior's first pair. Yields the Graph before each node's own effect is measured."""
+    started, runs = perf_counter(), (yield from _runs(model, behavior))
+    outset = runs.outset(behavior.against)
+    if not abs(outset.gap) > _NO_GAP:
+        raise WorkbenchError(f"{outset.summary} There is no difference for a graph to explain.")
+    yield Progress("Ranking heads and neurons")
+    attribution = Attribution(runs)
+    heads, neurons = (attribution.worth(site).cpu() for site in GATED)
+    if not (worth := _ranked(heads, neurons, runs.first)):
+        raise WorkbenchError(
+            "No head or neuron carries this answer: it comes straight from the last token's embedding."
+        )
+    parts, moved = list(worth), runs.change(-1, "embed").any(-1).tolist()
+    tokens = [Part("embedding", 0, None, runs.first + place) for place, differs in enumerate(moved) if differs]
+    edges = yield from attribution.edges(parts, tokens)
+    del attribution  # it holds a whole backward pass
+
+    yield Progress("Measuring what the graph explains")
+    sizes = sorted({min(size, len(parts)) for size in _SIZES})
+    limits = model.tensor(sizes)
+    finals = yield from gated_finals(runs, parts, lambda x: x < limits.view(-1, *[1] * x.ndim), len(sizes))
+    metrics = dict(zip(sizes, runs.metric_of(finals).tolist(), strict=True))
+
+    reading, patches = (yield from relabel(read(model, runs.given.ids), None)), node_patches(runs, parts)
+    nodes = []
+    for part, written in zip(parts, writes(runs, patches), strict=True):
+        main = _main_neurons(neurons, worth, part, runs.first)
+        nodes.append(Node(part, worth[part], None, reads(runs, reading, part, main), written, main))
+    graph = Graph(outset, tokens, nodes, edges, metrics, 0, perf_counter() - started)
+    yield (graph := graph.resized(graph.default_size))
+    yield Progress("Measuring each node")
+    effects = (yield from exact_effects(runs, patches)).tolist()
+    nodes = [replace(node, effect=effect) for node, effect in zip(nodes, effects, strict=True)]
+    return replace(graph, ranked=nodes, seconds=perf_counter() - started)
+
+
+def knock_out(model: Model, behavior: Behavior, graph: Graph, nodes: Collection[str]) -> Job[Knockout]:
+    """Take these nodes of the behavior's graph from the contrast, all at once."""
+    runs, parts = (yield from _runs(model, behavior)), [each.part for each in graph.ranked]
+    chosen = model.tensor([parts.index(graph.node(name).part) for name in nodes] or [-1])
+
+    def is_open(numbers: Tensor) -> Tensor:
+        return torch.stack([numbers >= 0, (numbers[..., None] != chosen).all(-1)])
+
+    finals = yield from gated_finals(runs, parts, is_open, 2)
+    both = runs.network.unembed(finals).softmax(-1)[:, : model.tokenizer.vocab_size]
+    ids = dict.fromkeys([*runs.case.target.tokens, *both.amax(0).topk(min(_LIKELIEST, both.shape[1])).indices.tolist()])
+    rows = [(model.tokenizer.label(token), float(both[0, token]), float(both[1, token])) for token in ids]
+    return Knockout(float(runs.metric_of(finals[1])), rows)

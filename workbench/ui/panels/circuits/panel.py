@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+from typing import Any
+
+from workbench import core
+from workbench.core.model.abilities import Ability
+from workbench.ui.panels.base import CopyCommand, ModelPanel
+from workbench.ui.panels.circuits.comparing import DifferencesPage, FormationPage
+from workbench.ui.panels.circuits.effects import PatchingPage, PathsPage
+from workbench.ui.panels.circuits.form import ContrastForm
+from workbench.ui.panels.circuits.graph_page import GraphPage
+from workbench.ui.panels.circuits.weights_page import WeightsPage
+from workbench.ui.state import State
+from workbench.ui.theme import GAP
+from workbench.ui.widgets.basics import column, holder, tabs
+
+
+class CircuitsPanel(ModelPanel):
+    title, needs = "Circuits", (Ability.CAUSAL, Ability.ATTENTION)
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.form, self.copy = ContrastForm(self), CopyCommand()
+        shared = self, self.form, self.copy
+        self.patching, self.graph, self.paths = PatchingPage(*shared), GraphPage(*shared), PathsPage(*shared)
+        self.weights, self.two, self.formation = WeightsPage(*shared), DifferencesPage(*shared), FormationPage(*shared)
+        pages = {"Patching": self.patching, "Graph": self.graph, "Paths": self.paths, "Weights": self.weights}
+        self.pages = tabs(**pages, Two_models=self.two, Checkpoints=self.formation)
+        self._all = [*pages.values(), self.two, self.formation]
+        self.pages.setCornerWidget(self.copy)
+        self.set_body(holder(column(self.form, (holder(column(self.pages, margin=GAP), "card"), 1))))
+        self.form.changed.connect(self._ask_again)
+        self.patching.paths_wanted.connect(lambda: self.pages.setCurrentWidget(self.paths))
+
+    def refresh(self, model: core.Model) -> None:
+        self.look_aside("examples", lambda: core.circuit_examples(model), self.form.offer_examples)
+        self._ask_again()
+        self.reveal()
+
+    def _ask_again(self) -> None:
+        for page in self._all:
+            page.invalidate()
+
+    def fall_behind(self) -> None:
+        super().fall_behind()
+        self._ask_again()
+
+    def stored_state(self) -> dict[str, Any]:
+        choices = {"page": self.pages.currentIndex(), "by": self.patching.by.currentText()}
+        return {
+            "form": self.form.stored(),
+            "graph": self.graph.stored(),
+            "denoising": self.patching.denoising,
+            **choices,
+        }
+
+    def restore_state(self, stored: dict[str, Any]) -> None:
+        self.graph.restore(stored["graph"])
+        self.pages.setCurrentIndex(stored["page"])
+        self.patching.by.setCurrentText(stored["by"])
+        self.patching.direction.setCurrentIndex(bool(stored["denoising"]))
+        self.form.restore(stored["form"])
