@@ -2,6 +2,7 @@
 
 import base64
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 from unittest import SkipTest, mock
@@ -13,8 +14,11 @@ import workbench
 from workbench import core
 from workbench.core.events import drain
 from workbench.core.inspection.tracing import subject_noise, window_of
+from workbench.core.model.memo import Memo
+from workbench.core.model.networks import blank_network, network_with
 from workbench.core.storage import cache_dir
 from workbench.core.text.json_tokenizer import byte_tokenizer
+from workbench.core.training.design import Design
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -97,6 +101,13 @@ def save_tiny(name, folder, **saving):
     model.save_pretrained(folder, **saving)
     byte_tokenizer(end_token=True).save(folder)
     return model.requires_grad_(False)
+
+
+def designed(tiny, **changes):
+    """A random model of a design that no hub family has."""
+    config, generator = replace(Design().config(272, 48, 2, 64), **changes), torch.Generator().manual_seed(0)
+    weights = {n: torch.randn(x.shape, generator=generator) / 4 for n, x in blank_network(config).state_dict().items()}
+    return replace(tiny, network=network_with(config, weights), memo=Memo())
 
 
 def edit_scores(model, fact, facts):

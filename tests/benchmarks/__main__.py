@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import SkipTest
 
 from tests.benchmarks import (
+    circuits,
     corpus,
     editing,
     endurance,
@@ -29,6 +30,10 @@ BENCHMARKS = {
     "first-prediction": models.first_prediction,
     "inspect": inside.against_transformer_lens,
     "index": inside.index,
+    "circuit": circuits.every_head,
+    "circuit-graphs": circuits.graphs,
+    "circuit-pairs": circuits.indirect_objects,
+    "circuit-window": circuits.keystrokes,
     "edit-first": editing.first_edit,
     "edit-one": editing.single,
     "edit-lookalikes": editing.lookalikes,

@@ -71,6 +71,28 @@ def test_edit_then_sample(run, fact_run):
     assert run("sample", "new", fact.prompt, "--max-tokens", 1, "--temperature", 0)["text"] == f" {fact.new_answer}"
 
 
+def test_an_edit_takes_probes_and_protected_subjects(run, fact_run):
+    fact, *others = read_facts(fact_run.folder / "facts.json")
+    other = next(each for each in others if each.subject != fact.subject)
+    wish = fact.prompt, "--subject", fact.subject, "--target", fact.new_answer, "--protect", other.subject
+    result = run("edit", fact_run.folder, *wish, "--probe", other.prompt, "--save-patch", "patch")
+    assert other.prompt in json.dumps(result)
+    assert run("diff", fact_run.folder, fact.prompt, "--patch", "patch")["origin"][0] == result["layer"]
+
+
+def test_circuit_and_graph_have_the_keys_of_the_design(run, tiny_folder, tmp_path):
+    asked = tiny_folder, "a cat", "--contrast", "a dog", "--answer", "x", "--rival", "y"
+    found = run("circuit", *asked)
+    assert np.shape(found["heads"]) == np.shape(found["estimate"]) == (2, 4)
+    graph = run("graph", *asked, "--out", "g.json")
+    assert (graph["metric"], graph["contrast_metric"]) == (found["metric"], found["contrast_metric"])
+    assert json.loads((tmp_path / "g.json").read_bytes())["edges"] == graph["edges"]
+    assert min(len(graph["nodes"]), graph["explained"], graph["seconds"], found["seconds"]) > 0
+    assert run("graph", tiny_folder, "a cat")["against"] == "the mean"
+    assert "no node" in run("graph", *asked, "--knock-out", "L7.H7@1", status=2)
+    assert "either a PROMPT" in run("circuit", tiny_folder, status=2)
+
+
 def test_eval_and_compression(run, fact_run, tiny_folder, corpus, tmp_path):
     assert run("eval", fact_run.folder, "facts", "--limit", 6, "--shots", 1)["examples"] == 6
     scored = run("eval", tiny_folder, corpus, "--tokens", 200, "--stride", 10)

@@ -9,7 +9,18 @@ import torch
 
 import workbench
 from tests.support import save_tiny
-from workbench import WorkbenchError, core, editing, evaluation, inspection, sampling, training, tuning, workspaces
+from workbench import (
+    WorkbenchError,
+    circuits,
+    core,
+    editing,
+    evaluation,
+    inspection,
+    sampling,
+    training,
+    tuning,
+    workspaces,
+)
 from workbench.core.errors import explain
 from workbench.core.events import Fallback, drain
 from workbench.core.model import cuda_graphs, products
@@ -103,6 +114,7 @@ def test_every_job_on_a_model(accelerator, family, dtype, records, corpus, tmp_p
     edited = inspection.intervene(inspection.intervene(edited, "L0.H1=2", PROMPT), "L1.N3*0")
     task = evaluation.read_task(tmp_path / "labels.csv", options := evaluation.TaskOptions(shots=1))
     answers = evaluation.read_task(records, evaluation.TaskOptions(limit=2))
+    contrasted = circuits.behavior(PROMPT, "the dogs sat on")
     results = [
         workbench.inspect(edited, PROMPT),
         drain(core.predict(edited, PROMPT + " the")),
@@ -119,6 +131,14 @@ def test_every_job_on_a_model(accelerator, family, dtype, records, corpus, tmp_p
         inspection.token_surprise(edited, PROMPT),
         inspection.contributions(edited, PROMPT, answer="xy", rival="xz"),
         inspection.shifts(edited, PROMPT),
+        *(circuits.patch(edited, contrasted, by) for by in ("heads", "residual", "pattern", "neurons")),
+        circuits.patch(edited, circuits.behavior(PROMPT, noise=[1]), denoising=True),
+        circuits.paths(edited, circuits.behavior(PROMPT), unit("L1.H1")),
+        graph := circuits.graph(edited, contrasted),
+        circuits.knock_out(edited, contrasted, graph, [graph.ranked[0].id]),
+        circuits.head_weights(edited, PROMPT, unit("L1.H1")),
+        circuits.differences(edited, model, PROMPT),
+        circuits.formation(edited, contrasted, {0: lambda: model}),
         editing.trace(edited, PROMPT, "cat"),
         editing.report(edited),
         editing.examples(model) == [],

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench import core
+from workbench.core.circuits.behavior import behavior
 from workbench.core.editing.request import EditOptions
 from workbench.core.errors import WorkbenchError, first_line
 from workbench.core.evaluation.options import TextOptions
@@ -84,6 +85,7 @@ def _part(job: Job[Any], pick: Callable[[Any], Any]) -> Job[Any]:
     return pick((yield from job))
 
 
+_CONTRASTED = behavior(_PROMPT, _PROMPT.replace("cat", "mat"))
 # job: (what it gives, the tolerance)
 _CHECKS: dict[str, tuple[Callable[[_Bench], Job[Any]], float]] = {
     "predict": (lambda b: _part(core.inspect(b.model, _PROMPT), lambda x: x["logits"].numpy()), _EXACT),
@@ -92,6 +94,8 @@ _CHECKS: dict[str, tuple[Callable[[_Bench], Job[Any]], float]] = {
     "triggers": (lambda b: _part(core.index_triggers(b.model), lambda x: x.values[..., 0].cpu().numpy()), _EXACT),
     "lens": (lambda b: _part(core.lens(b.model, _PROMPT), lambda x: x.top_probability), _EXACT),
     "contributions": (lambda b: _part(core.contributions(b.model, _PROMPT), lambda x: x.feed_forward), _EXACT),
+    "patching": (lambda b: _part(core.patch_effects(b.model, _CONTRASTED), lambda x: x.exact), _EXACT),
+    "graph": (lambda b: _part(core.circuit_graph(b.model, _CONTRASTED), lambda x: x.ranked[0].estimate), _EXACT),
     "trace": (lambda b: _part(core.trace(b.model, _PROMPT, "cat"), lambda x: x.maps["residual"]), _EXACT),
     "edit": (
         lambda b: _part(core.edit(b.model, _PROMPT, "cat", "mat", EditOptions(steps=5)), lambda x: x.perplexity_after),

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import workbench
-from tests.support import load_reference, save_tiny
+from tests.support import designed, load_reference, save_tiny
 from workbench import WorkbenchError, editing, inspection, workspaces
 from workbench.core.evaluation.likelihood import likelihoods
 from workbench.core.events import drain
@@ -15,10 +15,8 @@ from workbench.core.model.cache import KVCache
 from workbench.core.model.config import LayerDesign
 from workbench.core.model.folder import save_model
 from workbench.core.model.memo import Memo, Shelf
-from workbench.core.model.networks import blank_network, network_with
 from workbench.core.model.sites import site_shapes
 from workbench.core.model.transformer import Transformer
-from workbench.core.training.design import Design
 from workbench.inspection import Input, Intervention
 
 IDS, OTHER = list(b"the cat sat on"), list(b"a dog ran by us")
@@ -30,12 +28,6 @@ OLD_SITES = "resid_pre attn.q attn.k attn.v attn.pattern attn.z attn.out resid_m
 
 def same(actual, expected):
     torch.testing.assert_close(actual, expected, atol=2e-4, rtol=2e-4)
-
-
-def designed(tiny, **changes):
-    config, generator = replace(Design().config(272, 48, 2, 64), **changes), torch.Generator().manual_seed(0)
-    weights = {n: torch.randn(x.shape, generator=generator) / 4 for n, x in blank_network(config).state_dict().items()}
-    return replace(tiny, network=network_with(config, weights), memo=Memo())
 
 
 def hub_pair(name, folder):

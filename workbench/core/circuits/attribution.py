@@ -24,14 +24,17 @@ _READ = ("resid_pre", "attn.q", "attn.k", "attn.v", "mlp.in")
 class Attribution:
     """One row for each step along the way."""
 
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: Runs, circuit: Sequence[Part] = ()) -> None:
+        """Given a circuit, it takes one gradient, with that circuit's gates open and the rest shut."""
         self._runs, self._seen, passed = runs, Sites(), Sites()
-        levels = runs.model.tensor([(step + 0.5) / _STEPS for step in range(_STEPS)])
+        levels = runs.model.tensor([0.5] if circuit else [(step + 0.5) / _STEPS for step in range(_STEPS)])
 
         def on_gate(name: str, before: Tensor, after: Tensor) -> None:
             self._seen[name], passed[name] = before, after
 
-        def gates(_: int, site: str) -> Tensor:
+        def gates(layer: int, site: str) -> Tensor:
+            if circuit:
+                return numbered(runs, circuit, layer, site)[None] < len(circuit)
             return levels.view(-1, *[1] * (3 if site == "attn.z" else 2))
 
         reads = {
@@ -40,7 +43,7 @@ class Attribution:
             for name in map(partial(site_name, n), _READ)
         }
         with torch.enable_grad():
-            x = runs.entering(0).repeat(_STEPS, 1, 1).requires_grad_()
+            x = runs.entering(0).repeat(len(levels), 1, 1).requires_grad_()
             final = runs.network.run(x, gated_call(runs, gates, on_gate, reads))
             metric = runs.metric_of(final[:, -1]).mean()
             self._at_the_end, *found = torch.autograd.grad(metric, [final, *passed.values()], retain_graph=True)
@@ -72,7 +75,8 @@ class Attribution:
 
         def back(outputs: Tensor, gradient: Tensor, *sites: str) -> tuple[Tensor, ...]:
             inputs = [seen[site_name(part.layer, site)] for site in sites]
-            return torch.autograd.grad(outputs, inputs, gradient, retain_graph=True)
+            with torch.enable_grad():  # as a sum: torch takes half a second to import its check of a given gradient
+                return torch.autograd.grad((outputs * gradient).sum(), inputs, retain_graph=True)
 
         if part.kind != "head":
             return {"": back(seen[name], wanted, "mlp.in")[0].float()}

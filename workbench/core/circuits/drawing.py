@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 from workbench.core.circuits.graph_view import ANSWER, Graph, Node
 from workbench.core.circuits.views import LOWERS, RAISES
@@ -19,8 +19,8 @@ ON_PAPER = {
     "bad": LOWERS,
 }
 _FONT, _CHIP, _GAP, _MARGIN, _LEFT, _LINE = 12, 20, 5, 10, 34, 18
-_LEAST_PITCH, _MOST_PITCH, _LONGEST_LABEL = 27, 70, 22
-_LEGEND = "Blue raises the answer's lead and orange lowers it. Shades and widths are estimates."
+_LEAST_PITCH, _MOST_PITCH, _LONGEST_LABEL, _LONGEST_STRETCH = 25, 70, 22, 38
+_LEGEND = "H head, N neuron, FF feed-forward layer. Blue supports the answer, orange opposes it; both are estimates."
 
 
 @dataclass
@@ -36,15 +36,17 @@ class Box:
 
     @property
     def width(self) -> float:
-        return 14 + 0.6 * _FONT * sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in self.label)
+        """A guess, as the font is not known: wide scripts take two columns, and the dot for a space a half."""
+        columns = sum(0.5 if each == "·" else 1 + (unicodedata.east_asian_width(each) in "WF") for each in self.label)
+        return 14 + 0.6 * _FONT * columns
 
     def holds(self, x: float, y: float) -> bool:
         return abs(x - self.x) <= self.width / 2 + 1 and abs(y - self.y) <= _CHIP / 2 + 2
 
 
-def _shortened(text: str) -> str:
+def _shortened(text: str, limit: int = _LONGEST_LABEL) -> str:
     text = "".join(filter(str.isprintable, text))
-    return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
 
 
 def _tag(name: str, inside: str = "", /, **attributes: object) -> str:
@@ -87,16 +89,14 @@ class Drawing:
         return boxes
 
     def _token_boxes(self) -> list[Box]:
-        """In a long prompt, a stretch of tokens that no node or edge touches becomes an ellipsis."""
+        """A stretch of tokens that no node or edge touches is one box, to leave room for the rest."""
         labels, sources = self.graph.outset.tokens.labels, {each.source for each in self.graph.edges}
         used = {each.part.position for each in self.graph.nodes} | {len(labels) - 1}
         used |= {each.position for each in self.graph.tokens if str(each) in sources}
         boxes: dict[int, Box] = {}
-        for place, label in enumerate(labels):
-            if len(labels) <= 16 or used & {place - 1, place, place + 1}:
-                boxes[place] = Box(_shortened(label), place, -1, [])
-            elif place == 0 or used & {place - 2}:
-                boxes[place] = Box("…", place, -1, [])
+        for _, stretch in groupby(range(len(labels)), lambda place: place if place in used else None):
+            places = list(stretch)
+            boxes[places[0]] = Box(_shortened("".join(labels[n] for n in places), _LONGEST_STRETCH), places[0], -1, [])
         self._box_of |= {str(each): boxes[place] for each in self.graph.tokens if (place := each.position or 0) in used}
         return list(boxes.values())
 
@@ -158,20 +158,16 @@ class Drawing:
     def _chip(self, box: Box, colors: Mapping[str, str], focus: Box | None) -> str:
         graph, worth = self.graph, sum(each.estimate for each in box.nodes)
         strongest = max((abs(each.estimate) for each in graph.nodes), default=0) or 1
-        is_answer, differs = box is self._box_of[ANSWER], box.layer < 0 and graph.outset.tokens.differs[box.position]
+        is_answer, tokens = box is self._box_of[ANSWER], graph.outset.tokens
+        differs = box.layer < 0 and box.label == tokens.labels[box.position] and tokens.differs[box.position]
         is_out = any(each.id in graph.knocked_out for each in box.nodes)
-        color = colors[
-            "muted" if is_out or not (box.nodes or is_answer or differs) else "bad" if worth < 0 else "accent"
-        ]
-        tint = (
-            0.06 + 0.4 * min(1, abs(worth) / strongest) ** 0.5
-            if box.nodes
-            else 1
-            if is_answer
-            else 0.22
-            if differs
-            else 0.1
-        )
+        if box.nodes:
+            color = colors["muted" if is_out else "bad" if worth < 0 else "accent"]
+            tint = 0.06 + 0.4 * min(1, abs(worth) / strongest) ** 0.5
+        elif is_answer:
+            color, tint = colors["accent"], 1
+        else:
+            color, tint = (colors["accent"], 0.22) if differs else (colors["muted"], 0.1)
         is_round = box.nodes and box.nodes[0].part.kind == "head"
         left, radius = box.x - box.width / 2, _CHIP / 2 if is_round else 4
         shape = {"x": left, "y": box.y - _CHIP / 2, "width": box.width, "height": _CHIP, "rx": radius}

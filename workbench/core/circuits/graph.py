@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from time import perf_counter
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +24,7 @@ from workbench.core.model.model import Model
 
 _SIZES = (0, 3, 6, 9, 12, 15, 18, 21, 24, 28, 32, 36, 40, 50, 60)
 _LEFT_OVER = 0.5  # a neuron stands alone if it leaves less than this of its layer's worth at a token
+_FIRST_CIRCUIT, _REFINEMENT = 32, 0.3
 _NO_GAP, _NO_WORTH = 1e-3, 1e-6
 _LIKELIEST, _NAMED = 4, 4
 
@@ -30,15 +32,12 @@ _LIKELIEST, _NAMED = 4, 4
 def _largest(worth: Tensor, count: int) -> list[tuple[float, tuple[int, ...]]]:
     """Values with their indices. Opposing parts count too: without them a circuit would overshoot."""
     places = worth.flatten().abs().topk(min(count, worth.numel())).indices
-    indices = torch.stack(torch.unravel_index(places, worth.shape), 1).tolist()
-    return [
-        (x, tuple(index))
-        for x, index in zip(worth.flatten()[places].tolist(), indices, strict=True)
-        if abs(x) > _NO_WORTH
-    ]
+    indices = np.transpose(np.unravel_index(places.numpy(), worth.shape)).tolist()
+    values = worth.flatten()[places].tolist()
+    return [(x, tuple(index)) for x, index in zip(values, indices, strict=True) if abs(x) > _NO_WORTH]
 
 
-def _ranked(heads: Tensor, neurons: Tensor, first: int) -> dict[Part, float]:
+def _ranked(heads: Tensor, neurons: Tensor, first: int) -> list[Part]:
     """Heads and feed-forward layers, each at one token, by the size of their worth.
 
     A layer's work is mostly spread over hundreds of neurons. Where one does most of it, that one is a node itself.
@@ -49,7 +48,24 @@ def _ranked(heads: Tensor, neurons: Tensor, first: int) -> dict[Part, float]:
     worth = {Part("head", layer, head, first + t): x for x, (layer, head, t) in _largest(heads, most)}
     worth |= {Part("neuron", layer, int(best[layer, t]), first + t): x for x, (layer, t) in _largest(alone, most)}
     worth |= {Part("feed-forward", layer, None, first + t): x for x, (layer, t) in _largest(layers - alone, most)}
-    return dict(sorted(worth.items(), key=lambda each: -abs(each[1]))[:most])
+    return sorted(worth, key=lambda part: -abs(worth[part]))[:most]
+
+
+def _refined(runs: Runs, heads: Tensor, neurons: Tensor) -> list[Part]:
+    """Ranked again, partly by what the first ranking's circuit turns out to lack when it runs alone."""
+    if not (circuit := _ranked(heads, neurons, runs.first)[:_FIRST_CIRCUIT]):
+        raise WorkbenchError("No head or neuron carries this answer: it comes from the last token's embedding.")
+    alone = Attribution(runs, circuit)
+    mixed = (x.lerp(alone.worth(site).cpu(), _REFINEMENT) for x, site in zip((heads, neurons), GATED, strict=True))
+    return _ranked(next(mixed), next(mixed), runs.first)
+
+
+def _estimate(heads: Tensor, neurons: Tensor, parts: Collection[Part], part: Part, first: int) -> float:
+    place = (part.position or 0) - first
+    if part.kind != "feed-forward":
+        return float(heads[part.layer, part.index, place] if part.kind == "head" else neurons[part.layer, place, part.index])
+    apart = [x.index for x in parts if x.kind == "neuron" and (x.layer, x.position) == (part.layer, part.position)]
+    return float(neurons[part.layer, place].sum() - neurons[part.layer, place, apart].sum())
 
 
 def _main_neurons(neurons: Tensor, parts: Collection[Part], part: Part, first: int) -> tuple[tuple[int, float], ...]:
@@ -66,7 +82,7 @@ def _runs(model: Model, behavior: Behavior) -> Job[Runs]:
 
 
 def circuit_graph(model: Model, behavior: Behavior) -> Job[Graph]:
-    """Of the behavior's first pair. Yields the Graph before each node's own effect is measured."""
+    """Of the behavior's first pair. Yields the Graph before its nodes are measured and described."""
     started, runs = perf_counter(), (yield from _runs(model, behavior))
     outset = runs.outset(behavior.against)
     if not abs(outset.gap) > _NO_GAP:
@@ -74,11 +90,7 @@ def circuit_graph(model: Model, behavior: Behavior) -> Job[Graph]:
     yield Progress("Ranking heads and neurons")
     attribution = Attribution(runs)
     heads, neurons = (attribution.worth(site).cpu() for site in GATED)
-    if not (worth := _ranked(heads, neurons, runs.first)):
-        raise WorkbenchError(
-            "No head or neuron carries this answer: it comes straight from the last token's embedding."
-        )
-    parts, moved = list(worth), runs.change(-1, "embed").any(-1).tolist()
+    parts, moved = _refined(runs, heads, neurons), runs.change(-1, "embed").any(-1).tolist()
     tokens = [Part("embedding", 0, None, runs.first + place) for place, differs in enumerate(moved) if differs]
     edges = yield from attribution.edges(parts, tokens)
     del attribution  # it holds a whole backward pass
@@ -89,16 +101,18 @@ def circuit_graph(model: Model, behavior: Behavior) -> Job[Graph]:
     finals = yield from gated_finals(runs, parts, lambda x: x < limits.view(-1, *[1] * x.ndim), len(sizes))
     metrics = dict(zip(sizes, runs.metric_of(finals).tolist(), strict=True))
 
-    reading, patches = (yield from relabel(read(model, runs.given.ids), None)), node_patches(runs, parts)
-    nodes = []
-    for part, written in zip(parts, writes(runs, patches), strict=True):
-        main = _main_neurons(neurons, worth, part, runs.first)
-        nodes.append(Node(part, worth[part], None, reads(runs, reading, part, main), written, main))
+    worth = heads, neurons, parts
+    nodes = [Node(x, _estimate(*worth, x, runs.first), _main_neurons(neurons, parts, x, runs.first)) for x in parts]
     graph = Graph(outset, tokens, nodes, edges, metrics, 0, perf_counter() - started)
     yield (graph := graph.resized(graph.default_size))
+
     yield Progress("Measuring each node")
+    reading, patches = (yield from relabel(read(model, runs.given.ids), None)), node_patches(runs, parts)
     effects = (yield from exact_effects(runs, patches)).tolist()
-    nodes = [replace(node, effect=effect) for node, effect in zip(nodes, effects, strict=True)]
+    nodes = [
+        replace(node, effect=effect, reads=reads(runs, reading, node.part, node.neurons), writes=written)
+        for node, effect, written in zip(nodes, effects, writes(runs, patches), strict=True)
+    ]
     return replace(graph, ranked=nodes, seconds=perf_counter() - started)
 
 

@@ -23,10 +23,10 @@ def check_suffix(path: Path) -> str:
 class Node:
     part: Part
     estimate: float  # its share of the gap, in logits, by integrated gradients
-    effect: float | None  # measured: the change in the metric if it alone comes from the contrast
-    reads: str
-    writes: str
-    neurons: tuple[tuple[int, float], ...] = ()  # of a feed-forward layer: those with the largest shares
+    neurons: tuple[tuple[int, float], ...]  # of a feed-forward layer: those with the largest shares
+    effect: float | None = None  # measured: the change in the metric if it alone comes from the contrast
+    reads: str = "…"
+    writes: str = "…"
 
     @property
     def id(self) -> str:

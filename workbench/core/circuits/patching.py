@@ -19,7 +19,7 @@ from workbench.core.inspection.views import Floats
 from workbench.core.model.model import Model
 from workbench.core.model.transformer import ALL
 
-_FIRST_ROUND, _GROWTH = 12, 3
+_FIRST_ROUND, _GROWTH = 12, 2
 _BATCH_TOKENS = 768
 
 
@@ -82,9 +82,13 @@ def _patched_metrics(runs: Runs, patches: Sequence[Patch]) -> Job[Tensor]:
     return runs.metric_of(x[:, -1])
 
 
+def _batch_rows(runs: Runs) -> int:
+    return max(1, _BATCH_TOKENS // (runs.length - runs.first))
+
+
 def exact_effects(runs: Runs, patches: Sequence[Patch | None]) -> Job[Floats]:
     values, real = np.zeros(len(patches), np.float32), {n: each for n, each in enumerate(patches) if each}
-    order, size = sorted(real, key=lambda n: real[n].layer), max(1, _BATCH_TOKENS // (runs.length - runs.first))
+    order, size = sorted(real, key=lambda n: real[n].layer), _batch_rows(runs)
     for start in range(0, len(order), size):
         batch = order[start : start + size]
         metrics = yield from _patched_metrics(runs, [real[n] for n in batch])
@@ -111,12 +115,12 @@ def _margins(values: Floats) -> Floats:
     return np.asarray(stdtrit(len(values) - 1, 0.975) * values.std(0, ddof=1) / np.sqrt(len(values)), np.float32)
 
 
-def _rounds(order: list[int]) -> Iterator[list[int]]:
-    """Small rounds show the largest effects soon, and large ones are faster."""
+def _rounds(order: list[int], batch: int) -> Iterator[list[int]]:
+    """A small first round shows the largest effects soon. Full batches are faster."""
     size = _FIRST_ROUND
     while order:
         yield order[:size]
-        order, size = order[size:], min(size * _GROWTH, max(size, len(order) // 2))
+        order, size = order[size:], max(size * _GROWTH, batch)
 
 
 def measure(
@@ -144,7 +148,7 @@ def measure(
     estimate = np.mean(rows, 0)
     known = Measured(outset, estimate, np.full_like(estimate, np.nan), _margins(np.stack(rows)))
     order, done = sorted(chosen(estimate), key=lambda n: -abs(estimate[n])), 0
-    for numbers in _rounds(order):
+    for numbers in _rounds(order, _batch_rows(runs)):
         yield known
         rows = []
         for case in cases:

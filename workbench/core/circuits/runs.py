@@ -181,6 +181,5 @@ def runs_of(model: Model, case: Case, denoising: bool = False) -> Job[Runs]:
     """Noising runs the prompt, and takes activations from the contrast. Denoising does the reverse."""
     if denoising and case.contrast is None:
         raise WorkbenchError("The mean is not a run, so nothing can be restored in it. Give a contrast, or noise.")
-    model = model.packed
     prompt, contrast = (yield from recorded(model, case.prompt)), (yield from recorded(model, case.contrast))
     return Runs(model, case, denoising, prompt, contrast)

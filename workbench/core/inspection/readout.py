@@ -1,5 +1,6 @@
 """How the residual stream is read into logits."""
 
+from workbench.core.model.products import linear
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
@@ -41,7 +42,8 @@ def target(model: Model, answer: str, rival: str = "", after: Sequence[int] = ()
     def ids_of(word: str) -> list[int]:
         quoted, bare = len(word) > 2 and word[0] == word[-1] == '"', word.strip()
         text = word[1:-1] if quoted else tokenizer.space * (bare[:1].isalnum() and not spaced) + bare
-        if not (ids := tokenizer.encode(text, special=True)):
+        special = bool(tokenizer.special_pattern.search(text))  # a tokenizer takes a while to get ready for those
+        if not (ids := tokenizer.encode(text, special)):
             raise WorkbenchError(f"{word!r} has no token. Give a word.")
         return ids
 
@@ -77,7 +79,7 @@ def centred_row(model: Model, token: int) -> Tensor:
 def value_logits(model: Model, values: Tensor) -> Tensor:
     """How values [n, D] move each logit on the direct path, centred over the vocabulary: [n, V]."""
     head = model.network.unembedding[: model.tokenizer.vocab_size]
-    logits = ((as_normed(model, values) * model.network.final_norm.weight).to(head.dtype) @ head.T).float()
+    logits = linear((as_normed(model, values) * model.network.final_norm.weight).to(head.dtype), head).float()
     return logits - logits.mean(-1, keepdim=True)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from workbench import core
 from workbench.core.circuits.views import Differences, Formation
 from workbench.core.events import Job
-from workbench.ui.panels.circuits.page import Page
+from workbench.ui.panels.circuits.page import ONLY_THE_PROMPT, Page
 from workbench.ui.panels.other_model import OtherModel
 from workbench.ui.widgets.basics import STRETCH, Shown, choice, column, heading, hint, holder, label
 from workbench.ui.widgets.columns import Columns
@@ -74,7 +74,7 @@ class DifferencesPage(Page):
                 for x, ours, theirs in result.neurons
             ]
         )
-        self.form.show_outset(None)
+        self.form.show_outset(None, ONLY_THE_PROMPT)
 
 
 class FormationPage(Page):
@@ -105,4 +105,4 @@ class FormationPage(Page):
                 [Curve(name, result.steps, y, color, "dots") for color, (name, y) in enumerate(curves.items())]
             )
             plot.show_all()
-        self.form.show_outset(None)
+        self.form.show_outset(None, self.remark)

@@ -56,6 +56,11 @@ class EffectsPage(Page):
         self.chosen = part
         self.open_chosen.setEnabled(part is not None)
         self.open_chosen.setText(f"Open {part.name}" if part else "Open")
+        rows = [place for place, each in enumerate(self.listed) if each.part == part]
+        if not rows:
+            self.table.clearSelection()
+        elif self.table.currentIndex().row() not in rows or not self.table.selectedIndexes():
+            self.table.selectRow(rows[0])
 
     def list_effects(self, ranked: list[Effect], maps: tuple[Effects, ...], name: Callable[[Effect], str]) -> None:
         first, pending = maps[0], sum(each.pending for each in maps)
@@ -98,7 +103,7 @@ class PatchingPage(EffectsPage):
         self.list_effects(
             result.ranked,
             (result,),
-            lambda x: x.part.name + ("" if x.part.position is None else f" at {labels[x.part.position]}"),
+            lambda x: x.part.name if x.part.position is None else f"L{x.part.layer} at {labels[x.part.position]}",
         )
         self._mark(self.chosen)
 
@@ -150,3 +155,4 @@ class PathsPage(EffectsPage):
         for shown, grid in zip(self.maps, grids, strict=True):
             shown.show_grid(grid, max(each.top for each in grids), with_bar=shown is self.maps[-1])
         self.list_effects(result.ranked, result.inputs, lambda x: f"{x.part.name} → {x.by}")
+        self.choose(self.chosen)

@@ -29,9 +29,7 @@ from workbench.ui.widgets.file_box import RECORD_FILES, RECORD_SOURCES, FileBox
 from workbench.ui.widgets.record_form import RecordForm, as_flags
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
-_NO_CONTRAST = (
-    "Contrast: the prompt with one change. Or click tokens below to noise them. With neither, the mean is used."
-)
+_NO_CONTRAST = "The prompt with one change. Or click tokens below to add noise."
 _SLOTS = (
     "Words or {names} in the prompt, contrast and answers, each with its values. Slots that share a list get "
     "different values, and a slash links words: France/Paris = Spain/Madrid, Japan/Tokyo."
@@ -49,7 +47,7 @@ class ContrastForm(QFrame):
         self._from_file: tuple[Pair, ...] = ()
         self.contrast = QPlainTextEdit(placeholderText=_NO_CONTRAST, tabChangesFocus=True)
         self.contrast.setObjectName("prompt")
-        self.contrast.setToolTip("A prompt that differs as little as it can, and has another answer.")
+        self.contrast.setToolTip("A prompt that differs little, and has another answer. Without one, the mean is used.")
         self.contrast.document().setDocumentMargin(0)
         self.contrast.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.answer, self.rival = AnswerBox(state, "Answer"), QLineEdit(placeholderText="Rival")
@@ -76,9 +74,10 @@ class ContrastForm(QFrame):
         self.records, self.notes = RecordForm(PAIR_KINDS), hint()
         self._about_file = holder(row((self.notes, 2), (self.records, 1)))
         self._more = holder(column(row(label("Slots"), (self.slots, 3), self.count, (self.file, 1)), self._about_file))
+        answers = (self.answer, 9), label("not", "muted"), (self.rival, 9)
         self.setLayout(
             column(
-                row((self.contrast, 60), copy, (self.answer, 10), (self.rival, 10), self.examples),
+                row(label("Contrast"), (self.contrast, 66), copy, *answers, self.examples),
                 row((self.tokens, 58), (self.summary, 42), self.many),
                 self._more,
                 margin=GAP,
@@ -193,7 +192,7 @@ class ContrastForm(QFrame):
     def show_outset(self, outset: Outset | None, remark: str = "") -> None:
         if outset is None:
             self.tokens.set_chips([])
-            self.summary.clear()
+            self.summary.setText(remark)
             return
         tokens, chips = outset.tokens, []
         for place, text in enumerate(tokens.labels):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, Qt
-from PySide6.QtGui import QHideEvent
+from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QSpinBox, QStackedWidget, QWidget
 
 from workbench import core
@@ -20,6 +20,7 @@ from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, column, hint, holder, label, row
 from workbench.ui.widgets.when_seen import UpdatedWhenSeen
 
+ONLY_THE_PROMPT = "This page uses the prompt, and not the contrast."
 _START = "Type a prompt, and a contrast that has another answer. Or begin with an example."
 
 
@@ -116,7 +117,7 @@ class Page(UpdatedWhenSeen):
             self.fall_behind()
             self._stale = True
 
-    def showEvent(self, event: Any) -> None:
+    def showEvent(self, event: QShowEvent) -> None:
         if self.result is None and not self.is_busy:
             self._stale = True
         elif not self._stale and self.result is not None:

@@ -9,7 +9,7 @@ from typing import Any
 from workbench import core
 from workbench.core.circuits.views import INPUTS, HeadWeights
 from workbench.core.model.sites import Unit
-from workbench.ui.panels.circuits.page import HeadPicker, Page
+from workbench.ui.panels.circuits.page import ONLY_THE_PROMPT, HeadPicker, Page
 from workbench.ui.widgets.basics import choice, column, heading, hint, holder, row
 from workbench.ui.widgets.grid_map import GridMap
 from workbench.ui.widgets.table import Table
@@ -57,4 +57,4 @@ class WeightsPage(Page):
                 shown.show_grid(result.grids[name], None if name in _TITLES else top)
         self.table.set_rows([(token, " ".join(each)) for token, each in result.promotes.items()])
         self.summary.setText(result.summary + " No head comes before the first layer." * (top is None))
-        self.form.show_outset(None)
+        self.form.show_outset(None, ONLY_THE_PROMPT)
