@@ -58,8 +58,12 @@ def every_head(_):
         theirs, metrics = timed(torch.no_grad()(peer))
         times.append((mine, command("circuit", "gpt2", pair.prompt, *flags)[1]["seconds"], theirs))
     warm, cold, theirs = map(median, zip(*times, strict=True))
-    yield f"{warm:.2f} s, and {cold:.2f} s in a new process, against {theirs:.1f} s by {'TransformerLens' if has_lens else 'plain hooks'}"
-    yield f"{theirs / warm:.0f}× and {theirs / cold:.0f}×; within {np.abs(ours.exact + ours.outset.metric - metrics).max():.0e}"
+    name, worst = (
+        "TransformerLens" if has_lens else "plain hooks",
+        np.abs(ours.exact + ours.outset.metric - metrics).max(),
+    )
+    yield f"{warm:.2f} s, and {cold:.2f} s in a new process, against {theirs:.1f} s by {name}"
+    yield f"{theirs / warm:.0f}× and {theirs / cold:.0f}×; within {worst:.0e}"
 
 
 def graphs(_):
@@ -79,12 +83,16 @@ def indirect_objects(_):
     example = circuits.examples(model)["indirect objects"]
     asked = circuits.behavior(*vars(example.pair).values(), slots=example.slots)
     effects = circuits.patch(model, asked)
-    yield f"{effects.seconds:.0f} s: " + ", ".join(f"{x.part} {x.value:+.2f} ± {x.margin:.2f}" for x in effects.ranked[:20])
+    yield f"{effects.seconds:.0f} s: " + ", ".join(
+        f"{x.part} {x.value:+.2f} ± {x.margin:.2f}" for x in effects.ranked[:20]
+    )
     ranks = {str(each.part): rank for rank, each in enumerate(effects.ranked, 1)}
     yield "; ".join(f"{kind} rank {[ranks[x] for x in heads.split()]}" for kind, heads in KNOWN.items())
     for head in KNOWN["name movers"].split():
         paths = circuits.paths(model, asked, circuits.unit(head))
-        yield f"into {head}, {paths.query.seconds:.0f} s: " + ", ".join(f"{x.part} {x.by} {x.value:+.2f}" for x in paths.ranked[:6])
+        yield f"into {head}, {paths.query.seconds:.0f} s: " + ", ".join(
+            f"{x.part} {x.by} {x.value:+.2f}" for x in paths.ranked[:6]
+        )
 
 
 def keystrokes(_):
@@ -96,6 +104,7 @@ def keystrokes(_):
         for page in (panel.patching, panel.graph):
             panel.pages.setCurrentWidget(page)
             for name, box in (("contrast", panel.form.contrast), ("prompt", app.window.header.prompt)):
+                app.state.model.memo.clear()
                 panel.form.examples.menu().actions()[0].trigger()
                 app.settle()
                 cursor, times = box.textCursor(), []
@@ -105,7 +114,7 @@ def keystrokes(_):
                     cursor.setPosition(box.toPlainText().index(" gave"), cursor.MoveMode.KeepAnchor)
                     box.setTextCursor(cursor)
                     earlier, began = page.result, time.perf_counter()
-                    QTest.keyClick(box, key if page is panel.patching else key.lower())
+                    QTest.keyClick(box, key)
                     while page.result is None or page.result is earlier:
                         app.pause(1)
                     application.processEvents()  # the repaint

@@ -10,6 +10,7 @@ from unittest import mock
 
 import workbench
 from tests.support import shared
+from workbench import circuits
 from workbench.core.events import drain
 from workbench.core.storage import cache_dir
 from workbench.core.text.corpus import Corpus
@@ -117,6 +118,28 @@ class Lens(Attention):
 
     def command(self, name):
         return "lens", name, "--", self.words()
+
+
+class Circuit(Feature):
+    sizes, unit, page, job = (8, 80), "words", "patching", "patch"
+
+    def texts(self):
+        return f"{self.words(self.size - 3)} Mary gave it", f"{self.words(self.size - 3)} John gave it"
+
+    def api(self, model):
+        getattr(circuits, self.job)(model, circuits.behavior(*self.texts()))
+
+    def command(self, name):
+        return type(self).__name__.lower(), name, f"--contrast={self.texts()[1]}", "--", self.texts()[0]
+
+    def window(self, app):
+        panel = app.panel("Circuits")
+        panel.pages.setCurrentWidget(getattr(panel, self.page))
+        return lambda: (app.state.set_prompt(self.texts()[0]), panel.form.contrast.setPlainText(self.texts()[1]))
+
+
+class Graph(Circuit):
+    page = job = "graph"
 
 
 class Heads(Feature):
@@ -381,7 +404,7 @@ def fill(form, **values):
 FEATURES = {
     each.__name__.lower(): each
     for each in (
-        *(Tokenize, Vocabulary, Attention, Memories, Lens, Heads, Index, Trace, Edit, Facts, Sample),
+        *(Tokenize, Vocabulary, Attention, Memories, Lens, Circuit, Graph, Heads, Index, Trace, Edit, Facts, Sample),
         *(Task, Perplexity, Compress, Workspace, Export, Retrieval, Embeddings, Tune, Train),
     )
 }

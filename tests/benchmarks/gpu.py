@@ -10,7 +10,7 @@ import torch
 import workbench
 from tests.benchmarks.timing import timed
 from tests.support import edit_scores, worst_kl
-from workbench import core
+from workbench import circuits, core
 from workbench.core.events import drain
 from workbench.core.text.fact_files import read_facts
 from workbench.core.text.json_tokenizer import byte_tokenizer
@@ -30,6 +30,9 @@ def gpt2_shapes(scratch):
         model = replace(workbench.load(scratch / name, device="cuda", dtype="fp32"), end_ids=())
         edits = [workbench.edit(model, "Oz is in", subject="Oz", target="R", steps=20, force=True) for _ in range(2)]
         yield f"{name}: an edit of up to 20 steps takes {edits[1].seconds:.2f} s"
+        asked = circuits.behavior("Oz sat on a mat", "Oz sat on a hat")
+        patched, graphs = ([job(model, asked) for _ in range(2)] for job in (circuits.patch, circuits.graph))
+        yield f"{name}: patching every head takes {patched[1].seconds:.2f} s, and a graph {graphs[1].seconds:.2f} s"
         if name == "small":
             ours = [workbench.sample(model, "Oz", max_tokens=200, top_p=0.9).tokens_per_second for _ in range(2)]
             options = {"min_new_tokens": 200, "max_new_tokens": 200, "do_sample": True, "top_p": 0.9, "top_k": 0}

@@ -130,7 +130,11 @@ def graph(
         found = run(core.circuit_graph(opened, asked))
         found = found if size is None else found.resized(size)
         rows = [(x.id, x.effect, x.reads, x.writes) for x in found.nodes]
-        lines = [_about(found.outset), found.summary, table(("Node", "Effect", "Reads", "Writes"), rows)]
+        lines = [
+            _about(found.outset),
+            f"{found.summary} {found.advice}",
+            table(("Node", "Effect", "Reads", "Writes"), rows),
+        ]
         if knock_out:
             found = replace(found, knocked_out=frozenset(found.node(each).id for each in knock_out))
             extra["knockout"] = left = run(core.knock_out(opened, asked, found, knock_out))

@@ -67,7 +67,7 @@ def test_distances_agree_with_transformers(tiny, tiny_folder, tmp_path):
 
 def test_models_of_different_shapes_are_refused(tiny, tmp_path):
     save_tiny("llama", tmp_path / "llama")
-    with pytest.raises(WorkbenchError, match="kv_heads is 4 and 2"):
+    with pytest.raises(WorkbenchError, match="kv_heads, 4 against 2"):
         circuits.differences(tiny, workbench.load(tmp_path / "llama"), "a")
 
 

@@ -77,6 +77,7 @@ def test_a_graph_is_saved_as_a_figure_in_which_text_stays_text_and_as_json(tiny,
 @pytest.mark.parametrize("asked", [ASKED, circuits.behavior("a" * 40), circuits.behavior("abc" * 9, noise=[5])])
 def test_no_box_of_a_drawing_hides_another(tiny, asked):
     graph = circuits.graph(tiny, asked)
+    assert graph.nodes
     for size in graph.metrics:
         drawing = Drawing(graph.resized(size), 300, 200)
         assert [drawing.box_at(each.x, each.y) for each in drawing.boxes] == drawing.boxes

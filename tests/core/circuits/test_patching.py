@@ -91,7 +91,8 @@ def test_other_designs_agree_with_one_hook_at_a_time(tiny, design):
         value = inspection.activation(model, CONTRAST, site)
         return lead({site: lambda x: x.index_copy(1, torch.tensor([head]), value[:, head, None])})
 
-    for by, site in (("heads", "z"), ("query", "q_input"), ("pattern", "pattern")):
+    pattern = [("pattern", "pattern")] * ("prefix" not in design)  # that site leaves out the share of a prefix
+    for by, site in (("heads", "z"), ("query", "q_input"), *pattern):
         for effect in circuits.patch(model, ASKED, by).ranked[:3]:
             expected = taken(f"blocks.{effect.part.layer}.attn.{site}", effect.part.index) - lead({})
             assert effect.value == pytest.approx(expected, abs=2e-4), by

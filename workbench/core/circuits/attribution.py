@@ -17,7 +17,7 @@ from workbench.core.circuits.views import INPUTS, Part
 from workbench.core.events import Job
 from workbench.core.inspection.attention import output_matrices
 
-_STEPS = 2  # more rank no better
+_STEPS, _STEPS_FROM_AFAR = 2, 5  # from a contrast, more rank no better; noise and the mean are farther off
 _READ = ("resid_pre", "attn.q", "attn.k", "attn.v", "mlp.in")
 
 
@@ -27,7 +27,8 @@ class Attribution:
     def __init__(self, runs: Runs, circuit: Sequence[Part] = ()) -> None:
         """Given a circuit, it takes one gradient, with that circuit's gates open and the rest shut."""
         self._runs, self._seen, passed = runs, Sites(), Sites()
-        levels = runs.model.tensor([0.5] if circuit else [(step + 0.5) / _STEPS for step in range(_STEPS)])
+        steps = 1 if circuit else _STEPS if runs.case.has_contrast else _STEPS_FROM_AFAR
+        levels = runs.model.tensor([(step + 0.5) / steps for step in range(steps)])
 
         def on_gate(name: str, before: Tensor, after: Tensor) -> None:
             self._seen[name], passed[name] = before, after
@@ -88,7 +89,7 @@ class Attribution:
         """From each token and part to each later part and the answer. Over all readers, they sum to its worth."""
         runs, config, edges = self._runs, self._runs.network.config, list[Edge]()
         senders, places = list(tokens), [(each.position or 0) - runs.first for each in tokens]
-        written = -runs.change(-1, "embed")[places].expand(_STEPS, -1, -1)  # [steps, senders, D]
+        written = -runs.change(-1, "embed")[places].expand(len(self._levels), -1, -1)  # [steps, senders, D]
 
         def arrive(target: str, via: str, gradient: Tensor, count: int) -> None:
             weights = (gradient[:, places[:count]] * written[:, :count]).sum((0, 2)).tolist()

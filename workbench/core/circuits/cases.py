@@ -26,6 +26,11 @@ class Case:
     noise: tuple[int, ...] = ()
 
     @property
+    def has_contrast(self) -> bool:
+        """One that is a text, and not noise or the mean."""
+        return self.contrast is not None and not self.noise
+
+    @property
     def aligned(self) -> Aligned:
         ours, places = self.prompt.ids, range(len(self.prompt.ids))
         if self.contrast is None:

@@ -52,7 +52,8 @@ def _check_alike(model: Model, other: Model, prompt: Prompt) -> None:
     for name in _SHAPE:
         if (ours := getattr(model.network.config, name)) != (theirs := getattr(other.network.config, name)):
             raise WorkbenchError(
-                f"{model.name} and {other.name} cannot be compared part by part: their {name} is {ours} and {theirs}. "
+                f"{model.name} and {other.name} cannot be compared part by part: "
+                f"they differ in {name}, {ours} against {theirs}. "
                 "Sample > Compare sets any two models side by side."
             )
     if model.encode(prompt) != other.encode(prompt):

@@ -23,10 +23,16 @@ from workbench.core.inspection.reading import read
 from workbench.core.model.model import Model
 
 _SIZES = (0, 3, 6, 9, 12, 15, 18, 21, 24, 28, 32, 36, 40, 50, 60)
+_LARGER = (80, 100, 120)  # without a contrast the whole prompt must be carried, and a deep model has more parts
+_DEEP = 12
 _LEFT_OVER = 0.5  # a neuron stands alone if it leaves less than this of its layer's worth at a token
 _FIRST_CIRCUIT, _REFINEMENT = 32, 0.3
 _NO_GAP, _NO_WORTH = 1e-3, 1e-6
 _LIKELIEST, _NAMED = 4, 4
+
+
+def _sizes(runs: Runs) -> tuple[int, ...]:
+    return _SIZES if runs.case.has_contrast and len(runs.layers) <= _DEEP else _SIZES + _LARGER
 
 
 def _largest(worth: Tensor, count: int) -> list[tuple[float, tuple[int, ...]]]:
@@ -37,12 +43,13 @@ def _largest(worth: Tensor, count: int) -> list[tuple[float, tuple[int, ...]]]:
     return [(x, tuple(index)) for x, index in zip(values, indices, strict=True) if abs(x) > _NO_WORTH]
 
 
-def _ranked(heads: Tensor, neurons: Tensor, first: int) -> list[Part]:
+def _ranked(runs: Runs, heads: Tensor, neurons: Tensor) -> list[Part]:
     """Heads and feed-forward layers, each at one token, by the size of their worth.
 
     A layer's work is mostly spread over hundreds of neurons. Where one does most of it, that one is a node itself.
     """
-    most, layers, best = _SIZES[-1], neurons.sum(-1), neurons.abs().argmax(-1)
+    most, first = _sizes(runs)[-1], runs.first
+    layers, best = neurons.sum(-1), neurons.abs().argmax(-1)
     alone = neurons.gather(-1, best[..., None])[..., 0]
     alone = alone * ((layers - alone).abs() < _LEFT_OVER * layers.abs())
     worth = {Part("head", layer, head, first + t): x for x, (layer, head, t) in _largest(heads, most)}
@@ -53,17 +60,19 @@ def _ranked(heads: Tensor, neurons: Tensor, first: int) -> list[Part]:
 
 def _refined(runs: Runs, heads: Tensor, neurons: Tensor) -> list[Part]:
     """Ranked again, partly by what the first ranking's circuit turns out to lack when it runs alone."""
-    if not (circuit := _ranked(heads, neurons, runs.first)[:_FIRST_CIRCUIT]):
+    if not (circuit := _ranked(runs, heads, neurons)[:_FIRST_CIRCUIT]):
         raise WorkbenchError("No head or neuron carries this answer: it comes from the last token's embedding.")
     alone = Attribution(runs, circuit)
     mixed = (x.lerp(alone.worth(site).cpu(), _REFINEMENT) for x, site in zip((heads, neurons), GATED, strict=True))
-    return _ranked(next(mixed), next(mixed), runs.first)
+    return _ranked(runs, *mixed)
 
 
 def _estimate(heads: Tensor, neurons: Tensor, parts: Collection[Part], part: Part, first: int) -> float:
     place = (part.position or 0) - first
     if part.kind != "feed-forward":
-        return float(heads[part.layer, part.index, place] if part.kind == "head" else neurons[part.layer, place, part.index])
+        return float(
+            heads[part.layer, part.index, place] if part.kind == "head" else neurons[part.layer, place, part.index]
+        )
     apart = [x.index for x in parts if x.kind == "neuron" and (x.layer, x.position) == (part.layer, part.position)]
     return float(neurons[part.layer, place].sum() - neurons[part.layer, place, apart].sum())
 
@@ -96,7 +105,7 @@ def circuit_graph(model: Model, behavior: Behavior) -> Job[Graph]:
     del attribution  # it holds a whole backward pass
 
     yield Progress("Measuring what the graph explains")
-    sizes = sorted({min(size, len(parts)) for size in _SIZES})
+    sizes = sorted({min(size, len(parts)) for size in _sizes(runs)})
     limits = model.tensor(sizes)
     finals = yield from gated_finals(runs, parts, lambda x: x < limits.view(-1, *[1] * x.ndim), len(sizes))
     metrics = dict(zip(sizes, runs.metric_of(finals).tolist(), strict=True))

@@ -9,7 +9,8 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.storage import FORMAT_VERSION, write_json, write_text
 
 ANSWER = "answer"
-_WELL_EXPLAINED, _READABLE, _WORTH_A_NODE = 0.9, 40, 0.004
+_WELL_EXPLAINED, _POORLY_EXPLAINED = 0.9, 0.5
+_SMALL, _READABLE, _WORTH_A_NODE = 12, 40, 0.004
 _EDGES_A_NODE = 2
 
 
@@ -77,7 +78,12 @@ class Graph:
         """The smallest that explains nearly all, or else the best that can still be read."""
         sizes = [size for size in self.metrics if size <= _READABLE]
         enough = [size for size in sizes if size and self.explained_at(size) >= _WELL_EXPLAINED]
-        return min(enough) if enough else max(sizes, key=lambda size: self.explained_at(size) - _WORTH_A_NODE * size)
+        if enough:
+            return min(enough)
+        return max(
+            [x for x in sizes if x >= _SMALL] or sizes[-1:],
+            key=lambda size: self.explained_at(size) - _WORTH_A_NODE * size,
+        )
 
     def resized(self, size: int) -> "Graph":
         """To the nearest size that was measured."""
@@ -108,6 +114,12 @@ class Graph:
             f"These {self.size} nodes explain {self.explained:.0%}: with every other head and neuron as in "
             f"{self.outset.against}, the answer's lead is {self.metrics[self.size]:.2f}."
         )
+
+    @property
+    def advice(self) -> str:
+        if self.explained_at(self.default_size) >= _POORLY_EXPLAINED:
+            return ""
+        return "No small graph explains this. A contrast that differs in one word usually has one."
 
     def describe(self, node: Node) -> str:
         name, token = self.names.get(node.id), self.outset.tokens.labels[node.part.position or 0]

@@ -11,7 +11,7 @@ from workbench.core.circuits.alignment import align
 from workbench.core.circuits.behavior import Behavior
 from workbench.core.circuits.cases import Case, cases_of
 from workbench.core.circuits.patching import Measured, Patch, estimates, measure
-from workbench.core.circuits.runs import Runs, site_name
+from workbench.core.circuits.runs import Runs
 from workbench.core.circuits.views import BY_TOKEN, PATCHED, Effects, Part
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, converted
@@ -63,8 +63,7 @@ def _patches(first: Case, by: str, runs: Runs, numbers: Sequence[int]) -> list[P
 def _estimates(first: Case, by: str, runs: Runs) -> Floats:
     if by != "neurons":
         return estimates(runs, _patches(first, by, runs, range(len(runs.layers) * _columns(runs.model, first, by))))
-    gradients = runs.gradients([site_name(layer, "mlp.post") for layer in runs.layers])
-    products = [(runs.change(n, "mlp.post") * gradients[site_name(n, "mlp.post")]).sum(0) for n in runs.layers]
+    products = [(runs.change(n, "mlp.post") * runs.gradient(n, "mlp.post")).sum(0) for n in runs.layers]
     return torch.cat(products).cpu().numpy()
 
 

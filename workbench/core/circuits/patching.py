@@ -5,7 +5,7 @@ The gradient times the change estimates every effect from one pass (attribution 
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -55,9 +55,8 @@ def estimates(runs: Runs, patches: Sequence[Patch | None]) -> Floats:
     """None stands for a patch that changes nothing."""
     values, real = np.zeros(len(patches), np.float32), {n: each for n, each in enumerate(patches) if each}
     if real:
-        names = {n: site_name(each.layer, each.site) for n, each in real.items()}
-        gradients = runs.gradients(set(names.values()), min(each.layer for each in real.values()))
-        values[list(real)] = torch.stack([x.estimate(gradients[names[n]]) for n, x in real.items()]).cpu().numpy()
+        gradient = cache(runs.gradient)
+        values[list(real)] = torch.stack([x.estimate(gradient(x.layer, x.site)) for x in real.values()]).cpu().numpy()
     return values
 
 
@@ -140,7 +139,7 @@ def measure(
     outsets, rows = [], []
     for done, case in enumerate(cases):
         yield Progress("Estimating by the gradient", done, len(cases))
-        runs = yield from runs_of(model, case, denoising)
+        runs = yield from runs_of(model, case, denoising, with_gradients=True)
         outsets.append(runs.outset(against))
         rows.append(estimated(runs))
     metric, contrast_metric = np.mean([(each.metric, each.contrast_metric) for each in outsets], 0).tolist()

@@ -12,7 +12,7 @@ from torch import Tensor
 from workbench.core.circuits.behavior import Behavior
 from workbench.core.circuits.cases import cases_of
 from workbench.core.circuits.patching import Measured, Patch, measure
-from workbench.core.circuits.runs import Runs, site_name
+from workbench.core.circuits.runs import Runs
 from workbench.core.circuits.views import INPUTS, Effects, Part, Paths
 from workbench.core.events import Job, converted
 from workbench.core.inspection.attention import output_matrices
@@ -43,8 +43,7 @@ def _arriving(runs: Runs, receiver: Unit) -> Tensor:
 
 def _estimates(receiver: Unit, runs: Runs) -> Floats:
     """[3 x senders], for the query, then the key, then the value."""
-    name, arriving = site_name(receiver.layer, "attn.z"), _arriving(runs, receiver)
-    wanted, by_input = runs.gradients([name], receiver.layer)[name][receiver.index], []
+    arriving, wanted, by_input = _arriving(runs, receiver), runs.gradient(receiver.layer, "attn.z")[receiver.index], []
     for part in "qkv":
         with torch.enable_grad():
             x = runs.entering(receiver.layer)[None].clone().requires_grad_()

@@ -15,7 +15,7 @@ from workbench.core.circuits.cases import Case
 from workbench.core.circuits.views import Outset
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
-from workbench.core.inspection.readout import centred_row
+from workbench.core.inspection.readout import Target, centred_row
 from workbench.core.inspection.reference_text import reference_text
 from workbench.core.model.abilities import Ability
 from workbench.core.model.cache import Past
@@ -26,6 +26,7 @@ from workbench.core.text.prompts import Input
 
 Sites = dict[str, Tensor]
 _KEPT = ("resid_pre", "attn.k", "attn.v", "attn.z", "mlp.post", "resid_post")
+_PATCHED = ("resid_pre", "attn.z", "mlp.post")
 _SUMMED = ("attn.out", "resid_mid", "mlp.out")  # needed only where a norm follows each sum
 _MEAN_ROWS = 32
 _RECORDED = Shelf[Sites](300_000_000, lambda sites: sum(each.nbytes for each in sites.values()))
@@ -35,38 +36,68 @@ def site_name(layer: int, site: str) -> str:
     return f"blocks.{layer}.{site}"
 
 
-def _record(model: Model, embed: Callable[[Pass], Tensor]) -> Job[Sites]:
-    """Each site's mean over the rows."""
-    network, sites = model.network, Sites()
+class Metric:
+    """The answer's logit less the rival's, or less the mean logit. That takes one row of the head, not the whole."""
+
+    def __init__(self, model: Model, target: Target) -> None:
+        head, bias, (answer, *rival) = model.network.unembedding, model.network.head_bias, target.tokens
+        self._norm, self.tokens, others = (
+            model.network.final_norm,
+            tuple(target.tokens),
+            slice(model.tokenizer.vocab_size),
+        )
+        self._row = head[answer].float() - head[rival[0]].float() if rival else centred_row(model, answer)
+        self._bias = 0.0 if bias is None else bias[answer].float() - bias[rival or others].float().mean()
+
+    def __call__(self, final: Tensor) -> Tensor:
+        """Of last residuals [..., D]."""
+        metric: Tensor = self._norm(final).float() @ self._row + self._bias
+        return metric
+
+
+def _record(model: Model, embed: Callable[[Pass], Tensor], metric: Metric | None) -> Job[Sites]:
+    """Each site's mean over the rows and, given a metric, its gradient at the sites that are patched."""
+    network, sites, tracked = model.network, Sites(), Sites()
     layers = range(network.config.layers)
     kept = _KEPT if network.can(Ability.ADDITIVE_RESIDUAL) else _KEPT + _SUMMED
 
     def keep(name: str, x: Tensor) -> None:
-        sites[name] = x[0] if len(x) == 1 else x.mean(0)
+        sites[name] = x.detach()[0] if len(x) == 1 else x.mean(0)
+        if metric and name.endswith(_PATCHED):
+            tracked[name] = x
 
     names = ["embed", *(site_name(layer, site) for layer in layers for site in kept)]
     call = model.call(hooks={name: partial(keep, name) for name in names})
-    x = embed(call)
+    x = embed(call).detach().requires_grad_(bool(metric))
     for layer in layers:
         yield None
-        x = network.run(x, call, layer, layer + 1)
+        with torch.set_grad_enabled(bool(metric)):
+            x = network.run(x, call, layer, layer + 1)
+    if metric:
+        with torch.enable_grad():
+            found = torch.autograd.grad(metric(x[0, -1]), list(tracked.values()))
+        sites |= {f"{name}.gradient": each[0].float() for name, each in zip(tracked, found, strict=True)}
     return sites
 
 
-def recorded(model: Model, given: Input | None) -> Job[Sites]:
+def recorded(model: Model, given: Input | None, metric: Metric | None = None) -> Job[Sites]:
     """A run's activations or, for None, their mean at each position of ordinary text."""
-    if (sites := model.memo.get(_RECORDED, key := (model.changes, given and given.digest))) is None:
+    key = model.changes, given and given.digest
+    if (sites := model.memo.get(_RECORDED, (*key, metric and metric.tokens))) is None:
         if given is None:
             rows = model.tensor((yield from reference_text(model))[:_MEAN_ROWS])
             yield Progress("Taking the mean of ordinary text")
         embed = partial(model.embed, given) if given else partial(model.network.embed, rows)
-        sites = model.memo.put(_RECORDED, (yield from _record(model, embed)), key)
+        sites = yield from _record(model, embed, metric)
+        for tokens in {None, metric and metric.tokens}:
+            model.memo.put(_RECORDED, sites, (*key, tokens))
     return sites
 
 
 class Runs:
     def __init__(self, model: Model, case: Case, denoising: bool, prompt: Sites, contrast: Sites) -> None:
         self.model, self.network, self.case = model, model.network, case
+        self.metric_of = Metric(model, case.target)
         self.layers = range(model.network.config.layers)
         self._base, self._source = (contrast, prompt) if denoising else (prompt, contrast)
         self.length = len(self._base["embed"])
@@ -91,20 +122,6 @@ class Runs:
     def outset(self, against: str) -> Outset:
         answer, *rival = self.case.target.labels
         return Outset(self.case.aligned, answer, next(iter(rival), None), against, self.metric, self.contrast_metric)
-
-    @cached_property
-    def _readout(self) -> tuple[Tensor, Tensor | float]:
-        """The metric is linear in the normed residual, so it takes one row of the head and not the whole."""
-        head, bias, (answer, *rival) = self.network.unembedding, self.network.head_bias, self.case.target.tokens
-        row = head[answer].float() - head[rival[0]].float() if rival else centred_row(self.model, answer)
-        if bias is None:
-            return row, 0.0
-        return row, bias[answer].float() - bias[rival or slice(self.model.tokenizer.vocab_size)].float().mean()
-
-    def metric_of(self, final: Tensor) -> Tensor:
-        """The answer's logit less the rival's, or less the mean logit, for last residuals [..., D]."""
-        row, bias = self._readout
-        return self.network.final_norm(final).float() @ row + bias
 
     def base(self, layer: int, site: str) -> Tensor:
         """From position `first` on, as are all values that follow."""
@@ -137,14 +154,9 @@ class Runs:
         layers = {layer: (before(layer, "attn.k"), before(layer, "attn.v")) for layer in self.layers}
         return Past(layers, keeps=False) if self.first else None
 
-    def gradients(self, names: Collection[str], start: int = 0) -> Sites:
-        """The metric's gradient at these sites of the base run, none of which is below layer `start`."""
-        seen = Sites()
-        with torch.enable_grad():
-            x = self.entering(start)[None].clone().requires_grad_()
-            final = self.network.run(x, self.call({name: partial(seen.__setitem__, name) for name in names}), start)
-            found = torch.autograd.grad(self.metric_of(final[0, -1]), list(seen.values()))
-        return {name: each[0].float() for name, each in zip(seen, found, strict=True)}
+    def gradient(self, layer: int, site: str) -> Tensor:
+        """Of the metric, in the base run. The runs must have been made `with_gradients`."""
+        return self.base(layer, f"{site}.gradient")
 
     def attended(self, layer: int, x: Tensor, reading: Collection[str]) -> Tensor:
         """The change in every head's output [n, heads, T, head_width] if some of q, k and v read x [n, T, D].
@@ -177,9 +189,11 @@ class Runs:
         return moved
 
 
-def runs_of(model: Model, case: Case, denoising: bool = False) -> Job[Runs]:
+def runs_of(model: Model, case: Case, denoising: bool = False, with_gradients: bool = False) -> Job[Runs]:
     """Noising runs the prompt, and takes activations from the contrast. Denoising does the reverse."""
     if denoising and case.contrast is None:
         raise WorkbenchError("The mean is not a run, so nothing can be restored in it. Give a contrast, or noise.")
-    prompt, contrast = (yield from recorded(model, case.prompt)), (yield from recorded(model, case.contrast))
+    metric = Metric(model, case.target) if with_gradients else None
+    prompt = yield from recorded(model, case.prompt, None if denoising else metric)
+    contrast = yield from recorded(model, case.contrast, metric if denoising else None)
     return Runs(model, case, denoising, prompt, contrast)

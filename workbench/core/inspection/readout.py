@@ -1,6 +1,5 @@
 """How the residual stream is read into logits."""
 
-from workbench.core.model.products import linear
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
@@ -11,6 +10,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.inspection.views import Ranking
 from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
+from workbench.core.model.products import linear
 
 _TOKENS_SHOWN = 8
 _MEAN_ROW = Shelf[Tensor]()

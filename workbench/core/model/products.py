@@ -23,6 +23,7 @@ _IS_AMD = bool(torch.cpu.get_capabilities().get("sse4a"))  # no other maker has 
 _PREFER_ONEDNN = ContextVar("prefer_onednn", default=_IS_AMD and torch.backends.cpu.get_cpu_capability() == "AVX512")
 # Below these, the call costs more than it saves.
 _LEAST_WEIGHTS, _LEAST_PRODUCTS = 16_384, 4_000_000
+_BEYOND_CACHE = 500_000  # weights, which oneDNN streams faster even for one row
 _USUAL_ROWS = 64
 Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # of x, a weight and a bias
 
@@ -57,7 +58,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         _PREFER_ONEDNN.get()
         and weight.is_cpu
         and weight.numel() >= _LEAST_WEIGHTS
-        and x.numel() * len(weight) >= _LEAST_PRODUCTS
+        and (x.numel() * len(weight) >= _LEAST_PRODUCTS or weight.numel() >= _BEYOND_CACHE)
+        and x.numel()
         and x.dtype == weight.dtype == torch.float32
         and (weight.is_contiguous() or weight.T.is_contiguous())
         and not torch.is_autocast_enabled("cpu")

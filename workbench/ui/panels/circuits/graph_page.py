@@ -116,7 +116,7 @@ class GraphPage(Page):
             ]
         )
         node = next((each for each in graph.nodes if each.id == self.chosen), None)
-        self.about.setText(f"{node.reads}\n{node.writes}" if node else _CHOOSE)
+        self.about.setText(f"{node.reads}\n{node.writes}" if node else graph.advice or _CHOOSE)
         self._controls.setVisible(node is not None)
         self._knocked.setVisible(bool(present))
         self.out.setChecked(self.chosen in present)
