@@ -11,6 +11,7 @@ import workbench
 from tests.support import shared
 from tests.ui.driver import Driver
 from workbench.core.storage import data_dir
+from workbench.core.text.corpus import Corpus
 from workbench.ui.application import start
 from workbench.ui.theme import theme
 
@@ -100,6 +101,35 @@ def circuits(app, shoot):
     shoot("circuits-two-models")
 
 
+def features(app, shoot):
+    app.open_model("gpt2")
+    app.state.set_prompt("The ship was launched in March 1912")
+    app.state.set_corpus(Corpus.of(shared("corpora/wikitext2-valid.txt")))
+    panel = app.panel("Features")
+    shoot("features-empty")
+    panel.source.setCurrentIndex(2)
+    app.type(panel.form.boxes["seconds"], "25")
+    app.click(panel.start)
+    app.settle()
+    shoot("features-trained")
+    app.click(panel.shelf.browse)
+    page = app.window.docks.panels["Memory"].neuron
+    app.until(lambda: page.page and page.page.indexed_tokens)
+    app.state.bridge.stop("index")
+    app.settle()
+    shoot("features-page")
+    panel = app.panel("Directions")
+    app.state.set_prompt("")
+    app.click(panel.example)
+    app.settle()
+    panel.control.slider.setValue(-10)
+    app.settle()
+    shoot("directions")
+    app.click(panel.control.compare)
+    app.settle()
+    shoot("directions-compared")
+
+
 def editing(app, shoot):
     app.open_model("gpt2")
     panel = app.panel("Edit")
@@ -177,20 +207,25 @@ def inside(app, shoot):
     app.settle()
     shoot("inside-contributions")
     memory = app.panel("Memory")
-    memory.neuron.tabs.setCurrentIndex(1)
-    app.click(memory.neuron.build)
+    app.state.set_corpus(Corpus.of(shared("corpora/wikitext2-valid.txt")))
+    memory.neuron.triggers.source.setCurrentIndex(2)
+    app.click(memory.neuron.triggers.build)
+    app.until(lambda: memory.neuron.page.indexed_tokens > 20_000)
+    app.state.bridge.stop("index")
+    app.settle()
+    app.click_row(memory.neuron.triggers.table, 0)
     app.settle()
     shoot("inside-triggers")
-    memory.tabs.setCurrentIndex(3)
+    memory.tabs.setCurrentIndex(4)
     memory.neuron.tabs.setCurrentIndex(2)
     app.click(memory.measure)
     app.settle()
     shoot("inside-findings")
-    memory.tabs.setCurrentIndex(2)
-    memory.neuron.tabs.setCurrentIndex(3)
-    app.type(memory.search, "Rome")
+    memory.tabs.setCurrentWidget(memory.search)
+    memory.neuron.tabs.setCurrentWidget(memory.neuron.control)
+    app.type(memory.search.words, "Rome")
     app.settle()
-    app.click_row(memory.found, 0)
+    app.click_row(memory.search.table, 0)
     app.settle()
     app.choose(memory.neuron.control.mode, "Pin")
     memory.neuron.control.slider.setValue(50)
@@ -270,7 +305,7 @@ def main(folder, *tours):
             widget.grab().save(str(Path(folder) / f"{name}.png"))
 
         try:
-            for tour in (fact_world, gpt2, tokens, inside, circuits, editing, sampling, later_panels):
+            for tour in (fact_world, gpt2, tokens, inside, circuits, features, editing, sampling, later_panels):
                 if not tours or tour.__name__ in tours:
                     tour(app, shoot)
         finally:

@@ -14,6 +14,7 @@ import workbench
 from workbench import core
 from workbench.core.events import drain
 from workbench.core.inspection.tracing import subject_noise, window_of
+from workbench.core.model.dictionary import Dictionary
 from workbench.core.model.memo import Memo
 from workbench.core.model.networks import blank_network, network_with
 from workbench.core.storage import cache_dir
@@ -108,6 +109,13 @@ def designed(tiny, **changes):
     config, generator = replace(Design().config(272, 48, 2, 64), **changes), torch.Generator().manual_seed(0)
     weights = {n: torch.randn(x.shape, generator=generator) / 4 for n, x in blank_network(config).state_dict().items()}
     return replace(tiny, network=network_with(config, weights), memo=Memo())
+
+
+def random_dictionary(site, width=32, k=8, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    shapes = {"encoder": (64, width), "encoder_bias": (64,), "decoder": (64, width), "decoder_bias": (width,)}
+    weights = {name: torch.randn(shape, generator=generator) / 4 for name, shape in shapes.items()}
+    return Dictionary(reads=site, writes=site, k=k, **weights)
 
 
 def edit_scores(model, fact, facts):

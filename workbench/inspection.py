@@ -2,11 +2,12 @@
 
 from workbench import core
 from workbench.core.events import blocking
+from workbench.core.inspection.text_sets import read_text_sets
 from workbench.core.model.interventions import Intervention
 from workbench.core.model.sites import Unit
 from workbench.core.text.prompts import Input
 
-__all__ = ["Input", "Intervention"]
+__all__ = ["Input", "Intervention", "read_text_sets"]
 
 unit = Unit.parse
 activation = core.activation
@@ -23,3 +24,12 @@ token_surprise = blocking(core.token_surprise)
 contributions = blocking(core.contributions)
 intervene = blocking(core.intervene)
 shifts = blocking(core.shifts)
+search = blocking(core.search_units)
+similar = blocking(core.similar_units)
+causes = blocking(core.trigger_causes)
+notes = core.notes_of
+directions = blocking(core.find_directions)
+open_direction = core.open_direction
+shade = blocking(core.shade)
+steer = core.steer
+steering_cost = blocking(core.steering_cost)

@@ -19,6 +19,7 @@ from tests.benchmarks import (
     sampling,
     sweep,
     tuning,
+    units,
     window,
 )
 
@@ -29,7 +30,11 @@ BENCHMARKS = {
     "facts": models.facts,
     "first-prediction": models.first_prediction,
     "inspect": inside.against_transformer_lens,
-    "index": inside.index,
+    "index": units.index,
+    "features": units.dictionary,
+    "features-facts": units.fact_features,
+    "features-peers": units.against_sae_lens,
+    "sentiment": units.sentiment,
     "circuit": circuits.every_head,
     "circuit-graphs": circuits.graphs,
     "circuit-pairs": circuits.indirect_objects,

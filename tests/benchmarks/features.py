@@ -170,9 +170,10 @@ class Index(Feature):
         return "neuron", name, "L0.N0", "--corpus", self.corpus()
 
     def window(self, app):
-        page = app.panel("Memory").neuron
+        page = app.panel("Memory").neuron.triggers
+        app.state.bridge.cancel("index")
         app.state.set_corpus(Corpus.of(self.corpus()))
-        page.source.setCurrentIndex(1)
+        page.source.setCurrentIndex(2)
         return page.build.click
 
 

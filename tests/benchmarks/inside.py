@@ -7,7 +7,6 @@ import torch
 import workbench
 from tests.benchmarks.timing import timed
 from tests.support import shared
-from workbench import inspection, text
 
 
 def against_transformer_lens(_):
@@ -40,14 +39,3 @@ def against_transformer_lens(_):
         mine, other = map(median, zip(*pairs, strict=True))
         what = f"a word after {after} tokens" if after else f"{count} tokens"
         yield f"{what}: {mine * 1000:.0f} ms against {other * 1000:.0f} ms, {other / mine:.2f}×"
-
-
-def index(scratch):
-    corpus = shared("corpora/wikitext2-test.txt")
-    small = workbench.train(corpus, scratch / "run", steps=100, device="cpu").model
-    for model, tokens in ((workbench.load("gpt2", device="cpu"), 8192), (small, 249_856)):
-        ids = torch.tensor(text.encode_corpus(corpus, model.tokenizer).train[:tokens].tolist()).view(-1, 64)
-        model.fingerprint()
-        bare = timed(lambda model=model, ids=ids: [model.logits(rows, logits_at=slice(0)) for rows in ids.split(16)])[0]
-        seconds = timed(partial(inspection.index_triggers, model, corpus, tokens))[0]
-        yield f"{model.name}, {tokens:,} tokens: {seconds:.1f} s, {seconds / bare:.2f}× a bare pass ({bare:.1f} s)"

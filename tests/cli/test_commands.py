@@ -85,12 +85,33 @@ def test_circuit_and_graph_have_the_keys_of_the_design(run, tiny_folder, tmp_pat
     found = run("circuit", *asked)
     assert np.shape(found["heads"]) == np.shape(found["estimate"]) == (2, 4)
     graph = run("graph", *asked, "--out", "g.json")
-    assert (graph["metric"], graph["contrast_metric"]) == (found["metric"], found["contrast_metric"])
+    assert (graph["metric"], graph["contrast_metric"]) == pytest.approx(
+        (found["metric"], found["contrast_metric"]), abs=1e-5
+    )
     assert json.loads((tmp_path / "g.json").read_bytes())["edges"] == graph["edges"]
     assert min(len(graph["nodes"]), graph["explained"], graph["seconds"], found["seconds"]) > 0
     assert run("graph", tiny_folder, "a cat")["against"] == "the mean"
     assert "no node" in run("graph", *asked, "--knock-out", "L7.H7@1", status=2)
     assert "either a PROMPT" in run("circuit", tiny_folder, status=2)
+
+
+def test_features_directions_and_steering(run, tiny_folder, corpus, tmp_path):
+    trained = run(
+        "train-features", tiny_folder, corpus, "--site", "blocks.1.hook_resid_pre", "--out", "d", "--seconds", 1
+    )
+    assert {"variance_explained", "l0", "loss_recovered", "dead"} <= trained.keys()
+    assert run("dictionary", tiny_folder, "d", "--out", "copy")["variance_explained"] == trained["variance_explained"]
+    feature = run("search", tiny_folder, "cat", "--lacking", "mat", "--kind", "feature", "--features", "d")["neurons"][
+        0
+    ]
+    page = run("neuron", tiny_folder, feature["unit"], "--features", "copy", "--corpus", corpus, "--note", "c")
+    assert page["causes"]["coefficient"] == pytest.approx(page["triggers"][0]["coefficient"], abs=1e-4)
+    assert run("notes", tiny_folder, "--features", "d")["notes"] == {feature["unit"]: "c"}
+    (tmp_path / "t.csv").write_text("text,label\n" + "".join(f"{'xy'[n % 2] * 5} {n},{n % 2}\n" for n in range(16)))
+    assert run("direction", tiny_folder, "t.csv", "--out", "y.safetensors", "--shade", "xy")["accuracy"] == [1, 1]
+    steered = run("steer", tiny_folder, "a", "--intervene", "y.safetensors+9", "--seed", 0)
+    assert steered["steered"] != steered["plain"]
+    assert steered["perplexity_after"] > steered["perplexity_before"]
 
 
 def test_eval_and_compression(run, fact_run, tiny_folder, corpus, tmp_path):

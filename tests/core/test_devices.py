@@ -3,6 +3,7 @@
 import gc
 import json
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from workbench import (
     core,
     editing,
     evaluation,
+    features,
     inspection,
     sampling,
     training,
@@ -126,6 +128,19 @@ def test_every_job_on_a_model(accelerator, family, dtype, records, corpus, tmp_p
         inspection.index_triggers(model, corpus, 200),
         inspection.index_triggers(model, corpus, 200),  # now from the cache
         inspection.neuron_page(edited, PROMPT, unit("L0.N1")),
+        featured := features.train(edited, corpus, tmp_path / "sae", "blocks.1.resid_pre", steps=3),
+        features.train(model, corpus, tmp_path / "transcoder", "blocks.0.mlp.out", kind="transcoder", seconds=1),
+        features.load(
+            model, features.save(replace(featured.dictionary(1), fingerprint=""), tmp_path / "d"), force=True
+        ),
+        inspection.index_triggers(featured, corpus, 200),
+        page := inspection.neuron_page(featured, PROMPT, inspection.search(featured, "cat", kind="feature")[0].unit),
+        inspection.causes(featured, unit("L1.N1"), inspection.neuron_page(model, "", unit("L0.N1")).triggers[0]),
+        inspection.similar(featured, page.unit),
+        circuits.graph(featured, contrasted),
+        inspection.steering_cost(inspection.intervene(featured, f"{page.unit}+2@1-")),
+        direction := inspection.directions(edited, list("abcd"), list("wxyz")).pick("probe"),
+        inspection.shade(inspection.steer(edited, direction, 2), PROMPT, direction),
         inspection.findings(edited),
         inspection.lens(edited, PROMPT, answer="x"),
         inspection.token_surprise(edited, PROMPT),

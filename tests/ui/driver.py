@@ -43,7 +43,7 @@ class Driver:
     def settle(self, *running):
         """Wait until no job is left but these."""
         self.pause(60)
-        self.until(lambda: self.state.bridge.tasks.keys() <= {"watch runs", "watch tuning", *running})
+        self.until(lambda: self.state.bridge.tasks.keys() <= {"watch runs", "watch tuning", "index", *running})
 
     def click(self, widget, point=None):
         assert widget.isVisible()

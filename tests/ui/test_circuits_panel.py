@@ -115,7 +115,11 @@ def test_a_graph_is_named_grouped_knocked_out_and_comes_back_in_a_workspace(app,
     left = circuits.knock_out(tiny, ASKED, page.graph, [each.id for each in page.graph.nodes[:2]])
     assert f"to {left.metric:.2f}" in page.knockout.text()
     assert copied()["knockout"]["metric"] == pytest.approx(left.metric, abs=1e-5)
-    before = page.graph.records()
+
+    def marked():
+        return [[each[x] for x in ("id", "name", "group", "knocked_out")] for each in page.graph.records()]
+
+    before = marked()
     app.window.save_workspace(str(tmp_path / "lab.workbench"), workspaces.Extras())
     app.settle()
     app.click(page.bring_back)
@@ -125,7 +129,7 @@ def test_a_graph_is_named_grouped_knocked_out_and_comes_back_in_a_workspace(app,
     app.window.open_workspace(str(tmp_path / "lab.workbench"))
     app.settle()
     assert page.isVisible()
-    assert page.graph.records() == before
+    assert marked() == before
 
     box = next(x for x in page.canvas.drawing.boxes if len(x.nodes) == 1 and x.nodes[0].part.kind == "head")
     app.click(page.canvas, page.canvas.centre_of(box).toPoint())

@@ -72,6 +72,7 @@ def test_one_click_protects_a_harmed_subject_and_redoes_the_edit(app):
 
     app.click(panel.report.protect)
     app.settle()
-    assert verdicts() == ["✓ follows", "✓ stays"]
+    edited, protected = panel.report.moved.probes[:2]
+    assert (edited.verdict, protected.said_after) == ("✓ follows", protected.said_before)
     assert "East Germany" in panel.settings.protect.text()
     assert len(app.state.model.edits) == 1

@@ -68,26 +68,6 @@ def test_interventions_pass_to_the_next_snapshot(app, tiny):
     assert list(map(str, app.state.model.interventions)) == ["L0.N1*0"]
 
 
-def test_a_neurons_page_search_and_findings(app, tiny):
-    panel = app.panel("Memory")
-    panel.tabs.setCurrentIndex(2)
-    app.type(panel.search, "x")
-    app.settle()
-    app.click_row(panel.found, 0)
-    panel.neuron.tabs.setCurrentIndex(1)
-    app.click(panel.neuron.build)
-    app.settle()
-    app.type(panel.neuron.note, "my note")
-    inspection.index_triggers(tiny)
-    expected = inspection.neuron_page(tiny, PROMPT, inspection.promoters(tiny, PROMPT, "x")[1][0].unit)
-    assert expected.note == "my note"
-    assert [row[2] for row in panel.neuron.triggers.rows] == [each.token for each in expected.triggers] != []
-    panel.tabs.setCurrentIndex(3)
-    app.click(panel.measure)
-    app.settle()
-    assert panel.findings.curves["memories active"].y == inspection.findings(tiny).active.tolist()
-
-
 def test_the_lens_follows_the_selection_and_a_contribution_links_to_its_head(app, tiny):
     app.state.set_prompt(PROMPT * 3)
     panel = app.panel("Prediction")

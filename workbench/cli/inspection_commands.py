@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -11,20 +11,22 @@ from workbench.cli.corpus_options import Encoding, corpus_at
 from workbench.cli.options import Json, ModelOptions, PromptOptions, SpecialTokens, grouped
 from workbench.cli.output import report, table
 from workbench.core.model.sites import Unit
-from workbench.core.settings import DEFAULT_INDEX_TOKENS
 from workbench.core.text.prompts import as_prompt
 
 app = typer.Typer()
 
 Token = Annotated[int, typer.Option(help="The position to look at, from 0; negative counts from the end.")]
 Answer = Annotated[str, typer.Option(help='A word, or "exact text" in double quotes. Its first token counts.')]
-IndexCorpus = Annotated[Path | None, typer.Option(help="Index this text, not the run's own or the model's samples.")]
-IndexTokens = Annotated[int, typer.Option(min=2, help="Index at most this many tokens.")]
+IndexCorpus = Annotated[Path | None, typer.Option(help="Index this text, and not the model's usual one.")]
+IndexTokens = Annotated[
+    int | None, typer.Option(min=2, help="Index about this many tokens: 250,000 of a corpus, or 8,000 of samples.")
+]
+UnitKind = Annotated[Literal["neuron", "feature"], typer.Option("--kind", help="Features need --features.")]
 
 
 def _neuron_table(neurons: Sequence[Any], score: str) -> str:
     rows = [(n.unit, n.coefficient, n.score, " ".join(text for text, _ in n.promotes)) for n in neurons]
-    return table(("Neuron", "Coefficient", score, "Its value promotes"), rows)
+    return table(("Unit", "Coefficient", score, "Its value promotes"), rows)
 
 
 @app.command()
@@ -72,51 +74,84 @@ def memories(
     token: Token = -1,
     layer: Annotated[int | None, typer.Option(help="Only this layer.")] = None,
     answer: Answer = "",
+    by: Annotated[str, typer.Option(metavar="effect|size", help="By default the effect, if there is an answer.")] = "",
+    kind: UnitKind = "neuron",
     as_json: Json = False,
 ) -> None:
     """List the neurons that fire on a token, by size or by their effect on an answer."""
     with model.running(prompt) as (opened, run):
-        view = run(core.memories(opened, prompt.asked, token, layer, answer))
+        view = run(core.memories(opened, prompt.asked, token, layer, answer, by, kind))
     report(as_json, _neuron_table(view.fired, f"Effect on {view.answer}" if view.answer else "× norm"), **vars(view))
 
 
 @app.command()
 @grouped
-def promoters(model: ModelOptions, word: str, as_json: Json = False) -> None:
+def promoters(model: ModelOptions, word: str, kind: UnitKind = "neuron", as_json: Json = False) -> None:
     """List the neurons whose values promote a word."""
     with model.running() as (opened, run):
-        token, neurons = run(core.promoters(opened, "", word))
+        token, neurons = run(core.promoters(opened, "", word, kind=kind))
     report(as_json, _neuron_table(neurons, f"Cosine with {token}"), token=token, neurons=neurons)
+
+
+@app.command()
+@grouped
+def search(
+    model: ModelOptions,
+    having: Annotated[list[str], typer.Argument(metavar="TEXT...", help="A phrase, or texts that share a concept.")],
+    lacking: Annotated[list[str] | None, typer.Option(help="A text without it. May be repeated.")] = None,
+    kind: UnitKind = "neuron",
+    as_json: Json = False,
+) -> None:
+    """List the neurons or features that fire on some texts, and not on others."""
+    with model.running() as (opened, run):
+        neurons = run(core.search_units(opened, having, lacking or (), kind))
+    report(as_json, _neuron_table(neurons, "Deviations"), neurons=neurons)
+
+
+@app.command()
+@grouped
+def notes(model: ModelOptions, as_json: Json = False) -> None:
+    """List your notes on a model."""
+    with model.running() as (opened, _):
+        found = {str(unit): note for unit, note in core.notes_of(opened).items()}
+    report(as_json, "\n".join(f"{unit}: {note}" for unit, note in found.items()), notes=found)
 
 
 @app.command()
 @grouped
 def neuron(
     model: ModelOptions,
-    unit_name: Annotated[str, typer.Argument(metavar="NEURON", help="Such as L4.N200.")],
+    unit_name: Annotated[str, typer.Argument(metavar="NEURON", help="Such as L4.N200, or the feature L6.F12.")],
     prompt: Annotated[str, typer.Option(help="Also give its coefficients over this text.")] = "",
     special: SpecialTokens = False,
     note: Annotated[str | None, typer.Option(help="Keep this note on it.")] = None,
     corpus: IndexCorpus = None,
     encoding: Encoding = None,
-    tokens: IndexTokens = DEFAULT_INDEX_TOKENS,
+    tokens: IndexTokens = None,
     as_json: Json = False,
 ) -> None:
-    """Show what triggers a neuron and what it promotes."""
-    unit = Unit.parse(unit_name, "neuron")
+    """Show what triggers a neuron or feature, what it promotes, and what it is like."""
+    unit = Unit.parse(unit_name)
     with model.running() as (opened, run):
-        unit.check(opened.network.config)
+        run(core.neuron_page(opened, "", unit))  # what is wrong with the name shows before the long work
         if note is not None:
             core.save_note(opened, unit, note)
-        run(core.index_triggers(opened, corpus_at(corpus, encoding), tokens))
+        run(core.index_triggers(opened, corpus_at(corpus, encoding), tokens, neurons=unit.kind == "neuron"))
         page = run(core.neuron_page(opened, as_prompt(prompt, special), unit))
-    rows = [(each.coefficient, f"{each.before}[{each.token}]{each.after}") for each in page.triggers]
-    lines = [table(("Coefficient", "Trigger"), rows), *filter(None, [page.note])]
-    lines += [
-        f"{verb}: {' '.join(text for text, _ in tokens)}"
-        for verb, tokens in (("Promotes", page.promotes), ("Suppresses", page.suppresses))
-    ]
-    report(as_json, "\n".join(lines), **vars(page))
+        causes = run(core.trigger_causes(opened, unit, page.triggers[0])) if page.triggers else None
+        similar = run(core.similar_units(opened, unit))
+    banded = [("top", page.triggers), *((f"{x.low:.0%} to {x.high:.0%}", x.triggers) for x in page.bands)]
+    rows = [(band, x.coefficient, f"{x.before}[{x.token}]{x.after}") for band, triggers in banded for x in triggers]
+    lists: dict[str, list[object]] = {"Suppresses": [text for text, _ in page.suppresses]}
+    if causes:
+        lists["The top trigger needs"] = [
+            x for x, share in zip(causes.labels, causes.needed, strict=False) if share > 0.25
+        ]
+        lists["It is fed by"] = [each for each, _ in causes.feeders]
+    lists |= {"Similar keys": [x[0] for x in similar.by_key], "Similar values": [x[0] for x in similar.by_value]}
+    lines = [page.summary, page.coverage, page.error, page.note, table(("Band", "Coefficient", "Trigger"), rows)]
+    lines += [f"{title}: {' '.join(map(str, items))}" for title, items in lists.items() if items]
+    report(as_json, "\n".join(filter(None, lines)), **vars(page), causes=causes, similar=similar)
 
 
 @app.command()
@@ -125,7 +160,7 @@ def findings(
     model: ModelOptions,
     corpus: IndexCorpus = None,
     encoding: Encoding = None,
-    tokens: IndexTokens = DEFAULT_INDEX_TOKENS,
+    tokens: IndexTokens = None,
     as_json: Json = False,
 ) -> None:
     """Measure, by layer, how feed-forward layers behave as key-value memories."""

@@ -13,6 +13,7 @@ from workbench.cli import (
     circuit_commands,
     editing_commands,
     evaluation_commands,
+    feature_commands,
     inspection_commands,
     model_commands,
     text_commands,
@@ -29,6 +30,7 @@ app = typer.Typer()
 app.add_typer(training_commands.app)
 app.add_typer(model_commands.app)
 app.add_typer(inspection_commands.app)
+app.add_typer(feature_commands.app)
 app.add_typer(circuit_commands.app)
 app.add_typer(editing_commands.app)
 app.add_typer(evaluation_commands.app)

@@ -29,7 +29,7 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dtype = Annotated[str, typer.Option(help="auto, fp32, bf16 or fp16.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Limit = Annotated[int | None, typer.Option(help="Take the first so many records.", min=1)]
-_INTERVENE = "L3.N5*0 scales a neuron, L3.H2*2 a head; L3.N5=4 pins. May be repeated."
+_INTERVENE = "L3.N5*0 scales a unit, L3.N5=4 pins it, and L3.F5+2 or FILE+2 steers; @2-4 picks positions. Repeatable."
 
 
 class Runner:
@@ -52,6 +52,7 @@ def reading(read: Callable[[], T], *sources: str | Path | None) -> T:
 class ModelOptions:
     name: Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, a model folder or a run folder.")]
     patch: Annotated[Path | None, typer.Option(help="Edits to apply to the model first.")] = None
+    features: Annotated[list[str] | None, typer.Option(help="A dictionary to open with it. May be repeated.")] = None
     device: Device = "auto"
     dtype: Dtype = "auto"
 
@@ -65,6 +66,8 @@ class ModelOptions:
                 opened, model = model.network, core.apply_patch(model, self.patch)
                 if model.network is not opened:
                     note(f"The patch was made earlier in the run, so this is {model.name}.")
+            for name in self.features or ():
+                model = run(core.open_dictionary(model, name))
             if prompt:
                 for change in prompt.intervene or ():
                     model = run(core.intervene(model, change, prompt.asked))

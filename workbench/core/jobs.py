@@ -27,8 +27,8 @@ class Failed:
 class Ticket:
     """One submitted piece of work."""
 
-    def __init__(self, kind: str, work: Callable[[], Any]) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, work: Callable[[], Any], background: bool) -> None:
+        self.kind, self.background = kind, background
         self.cancelled = False
         self.job = _as_job(work)
         self.resume_at = 0.0
@@ -56,9 +56,12 @@ class Worker:
         self._thread = threading.Thread(target=self._serve, name=name)
         self._thread.start()
 
-    def submit(self, kind: str, work: Callable[[], Any]) -> Ticket:
-        """Queue a function, or the job that it returns, and cancel earlier work of the same kind."""
-        ticket = Ticket(kind, work)
+    def submit(self, kind: str, work: Callable[[], Any], background: bool = False) -> Ticket:
+        """Queue a function, or the job that it returns, and cancel earlier work of the same kind.
+
+        Work in the `background` gets a turn only when no other is ready.
+        """
+        ticket = Ticket(kind, work, background)
         with self._changed:
             self.cancel(kind)
             self._newest[kind] = ticket
@@ -98,17 +101,17 @@ class Worker:
                     each for each in self._queue if each.resume_at <= time.monotonic()
                 ]
                 if ready:
-                    self._queue.remove(ready[0])
-                    return ready[0]
+                    self._queue.remove(first := min(ready, key=lambda each: each.background))
+                    return first
                 self._changed.wait(WAIT_SECONDS if self._queue else None)
         return None
 
     def _take_turn(self, ticket: Ticket) -> bool:
         """Run one time slice. True if the job has more to do."""
-        deadline, cleaning_up = time.monotonic() + SLICE_SECONDS, False
+        deadline, cleaning_up, others = time.monotonic() + SLICE_SECONDS, False, len(self._newest)
         try:
             while not ticket.cancelled:
-                if time.monotonic() > deadline:
+                if time.monotonic() > deadline or (ticket.background and len(self._newest) > others):
                     return True
                 event = next(ticket.job)
                 self._report(ticket, event)

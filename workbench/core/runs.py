@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job
 from workbench.core.model.devices import choose_device, device_for
 from workbench.core.model.model import Model
@@ -39,6 +40,8 @@ def train(
         seconds = yield from create_run(run, corpus, options, recipe, base, ranks.device, bf16)
     ranks.wait()
     recipe = run.recipe()
+    if recipe.features:
+        raise WorkbenchError(f"{run.path} trains a dictionary. Go on with `train-features --resume`.")
     if resume:
         check_resumable(recipe, corpus, options)
     if recipe.tuning:

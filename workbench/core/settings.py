@@ -8,6 +8,7 @@ from workbench.core.errors import WorkbenchError
 
 MAX_SEED = 2**31 - 1
 DEFAULT_INDEX_TOKENS = 250_000
+PUBLIC_TEXT = "hf:NeelNanda/pile-10k:train"  # the first 10,000 documents of the Pile: web pages, papers and code
 
 
 @dataclass(frozen=True)

@@ -33,11 +33,23 @@ if TYPE_CHECKING:
 
 SUFFIX = ".workbench"
 _ABOUT, _VOCABULARIES = "workspace.json", "vocabularies"
-_MEMBER = re.compile(r"(model|measured|vocabularies)/\w[\w.-]*|workspace\.json|(edits|interventions)\.safetensors")
+_MEMBER = re.compile(
+    r"(model|measured|features|vocabularies)/\w[\w.-]*|workspace\.json|(edits|interventions)\.safetensors"
+)
 _BLOCK, _QUICK_TO_PACK = 2**24, 30_000_000
 # Workspaces are stored uncompressed, and even zipped again their weights hardly shrink.
 _SPARE_BYTES, _MOST_GROWTH, _MOST_ABOUT_BYTES = 2**25, 10, 2**24
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, KeyError, TypeError, ValueError, AttributeError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    KeyError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    IndexError,
+)
 
 
 @dataclass(frozen=True, kw_only=True)

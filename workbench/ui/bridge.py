@@ -64,9 +64,11 @@ class Bridge(QObject):
         on_event: Handler | None = None,
         on_stop: Callable[[], object] | None = None,
         worker: str = "model",
+        background: bool = False,
     ) -> None:
         """`work` runs on the worker and must touch no widget. It replaces earlier work of the same kind."""
-        self.tasks[kind] = Task(self._workers[worker].submit(kind, work), on_result, on_error, on_event, on_stop)
+        ticket = self._workers[worker].submit(kind, work, background)
+        self.tasks[kind] = Task(ticket, on_result, on_error, on_event, on_stop)
         self.tasks_changed.emit()
 
     def cancel(self, kind: str) -> Task | None:

@@ -10,14 +10,24 @@ _PURPOSES = {
     "Train": "Train a small model and watch it learn.",
     "Attention": "See which earlier tokens each head of a model reads from.",
     "Memory": "See which feed-forward neurons fire on a token, what triggers them and which words they promote.",
+    "Features": "Train or open a sparse dictionary, whose features are often clearer than neurons.",
     "Prediction": "See how a prediction forms through the layers, and which heads and neurons write it.",
     "Circuits": "Ask why a model gave an answer: find the heads and neurons that carry it, and how they connect.",
     "Edit": "Find where a fact is kept, rewrite it with a rank-one change, and see what else moved.",
+    "Directions": "Find the direction that tells two sets of texts apart, probe for it, and steer by it.",
     "Sample": "Let a model continue the prompt, see how likely each choice was, and steer it.",
     "Evaluate": "Measure a model on texts and tasks, and see what a prompt, an edit or training did to it.",
     "Tune": "Take a base model to an assistant: instructions, task heads, preferences and distillation.",
 }
-_GROUPS = {"Tokens": "Text", "Train": "Train", "Tune": "Train", "Edit": "Change", "Sample": "Use", "Evaluate": "Use"}
+_GROUPS = {
+    "Directions": "Change",
+    "Tokens": "Text",
+    "Train": "Train",
+    "Tune": "Train",
+    "Edit": "Change",
+    "Sample": "Use",
+    "Evaluate": "Use",
+}
 
 
 def register(plugin: Plugin) -> None:

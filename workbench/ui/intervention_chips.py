@@ -5,6 +5,7 @@ from __future__ import annotations
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
+from workbench.ui.noted import marked
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import button, label, row
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
@@ -22,7 +23,7 @@ class InterventionChips(QWidget):
             row(
                 label("interventions", "muted"),
                 (self.strip, 1),
-                button("Remove all", "Let every head and neuron go.", self._clear, "quiet"),
+                button("Remove all", "Remove every intervention.", self._clear, "quiet"),
             )
         )
         self.strip.chosen.connect(self._click)
@@ -32,7 +33,7 @@ class InterventionChips(QWidget):
     def _follow(self) -> None:
         self._shown, chips = self._state.model.interventions if self._state.model else (), []
         for each in self._shown:
-            dial = f"{each.unit} {'×' if each.operation == 'scale' else 'pinned at'} {each.amount:g}"
+            dial = f"{marked(each.unit)} {'×' if each.operation == 'scale' else 'pinned at'} {each.amount:g}"
             chips += [Chip(dial if each.is_dial else str(each), "Open it." * bool(each.unit), -0.5)]
             chips += [Chip("✕", "Remove this intervention.", -0.2)]
         self.strip.set_chips(chips)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 from PySide6.QtCore import QObject, Signal
 
 from workbench import core
+from workbench.core.errors import WorkbenchError
 from workbench.core.events import Notice
 from workbench.core.model.sites import Unit
 from workbench.core.sampling.options import EngineInUse
@@ -16,6 +19,7 @@ from workbench.core.text.corpus import Corpus
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.text.facts import Fact
 from workbench.core.text.prompts import Special, as_prompt
+from workbench.ui import noted
 from workbench.ui.bridge import Bridge
 
 _RECENT = 8
@@ -28,6 +32,13 @@ class Selection:
     layer: int = 0
     head: int = 0
     neuron: int | None = None
+    feature: int | None = None  # at most one of the two is selected
+
+    @property
+    def unit(self) -> Unit | None:
+        if self.feature is not None:
+            return Unit("feature", self.layer, self.feature)
+        return None if self.neuron is None else Unit("neuron", self.layer, self.neuron)
 
     def token_among(self, count: int) -> int:
         return min(self.token, count - 1) % count
@@ -42,6 +53,9 @@ class State(QObject):
     prompt_changed = Signal()
     answer_changed = Signal()
     selection_changed = Signal()
+    notes_changed = Signal()
+    features_wanted = Signal()
+    comparison_wanted = Signal()
     corpus_changed = Signal()
     tokenizer_offered = Signal(str)  # a folder, for the Train panel
     fact_chosen = Signal()
@@ -90,14 +104,25 @@ class State(QObject):
             self.answer_changed.emit()
 
     def select_unit(self, unit: Unit) -> None:
-        self.select(
-            layer=unit.layer,
-            **({"head": unit.index, "neuron": None} if unit.kind == "head" else {"neuron": unit.index}),
-        )
+        self.select(**{"layer": unit.layer, "neuron": None, unit.kind: unit.index})
 
     def open_unit(self, unit: Unit) -> None:
         self.select_unit(unit)
         self.panel_wanted.emit("Attention" if unit.kind == "head" else "Memory")
+
+    def browse_features(self) -> None:
+        self.panel_wanted.emit("Memory")
+        self.features_wanted.emit()
+
+    def compare_samples(self) -> None:
+        self.panel_wanted.emit("Sample")
+        self.comparison_wanted.emit()
+
+    def read_notes(self) -> None:
+        noted.notes.clear()
+        with suppress(WorkbenchError, OSError):  # a unit's page names the fault
+            noted.notes.update(core.notes_of(self.model) if self.model else {})
+        self.notes_changed.emit()
 
     def choose_fact(self, fact: Fact) -> None:
         self.fact = fact
@@ -113,6 +138,7 @@ class State(QObject):
         self.tokenizer_offered.emit(tokenizer_folder)
 
     def select(self, **parts: int | None) -> None:
+        parts = {"feature": None, **parts} if "neuron" in parts else parts
         selection = replace(self.selection, **parts)  # type: ignore[arg-type]
         if selection != self.selection:
             self.selection = selection
@@ -122,6 +148,7 @@ class State(QObject):
         """From a file, whose numbers may fit no model."""
         if config := self.model and self.model.network.config:
             ends = {"token": 2**31, "layer": config.layers, "head": config.heads, "neuron": config.mlp_width}
+            ends["feature"] = 2**31  # Memory checks it against the dictionary
             self.select(
                 **{
                     name: parts[name]
@@ -167,8 +194,11 @@ class State(QObject):
         ]
         earlier = superseded[0] if superseded else model
         inherits = earlier.network is model.network or not (model.own_notes or model.interventions)
+        if earlier.network is model.network and earlier.dictionaries != model.dictionaries:
+            model = replace(model, dictionaries=earlier.dictionaries)
         if inherits and earlier.interventions != model.interventions and earlier.network.config == model.network.config:
-            model = model.with_interventions(earlier.interventions)
+            own = [x.layer for x in earlier.dictionaries if x not in model.dictionaries]  # they fit no other weights
+            model = model.with_interventions(reduce(type(earlier).without_dictionary, own, earlier).interventions)
         self._replace(superseded, model)
         return model
 
@@ -193,14 +223,18 @@ class State(QObject):
         self.models_changed.emit()
 
     def intervene(self, change: str) -> None:
-        model, prompt, token = self.model, self.asked, self.selection.token
-        assert model
+        assert self.model
+        self.change_interventions(partial(core.intervene, self.model, change, self.asked, self.selection.token))
+
+    def change_interventions(self, work: Callable[[], Any]) -> None:
+        """`work` gives the open model with other interventions."""
 
         def made(changed: core.Model) -> None:
-            if self.model and self.model.source == model.source:  # it may be a newer snapshot by now
+            if self.model and (self.model.source, self.model.dictionaries) == (changed.source, changed.dictionaries):
+                # It may be a newer snapshot by now.
                 self._replace([self.model], self.model.with_interventions(changed.interventions))
 
-        self.bridge.submit("intervene", lambda: core.intervene(model, change, prompt, token), made, self.failed.emit)
+        self.bridge.submit("intervene", work, made, self.failed.emit)
 
     def release(self, what: Unit | core.Intervention) -> None:
         self.bridge.cancel("intervene")
@@ -209,6 +243,19 @@ class State(QObject):
                 [model],
                 model.with_interventions([each for each in model.interventions if what not in (each, each.unit)]),
             )
+
+    def take_dictionaries(self, before: core.Model, after: core.Model) -> None:
+        """What `after` has gained goes to the open model with its weights, which may have been edited since."""
+        same = [each for each in self.models if each.network is before.network]
+        gained = [each for each in after.dictionaries if each not in before.dictionaries]
+        if same:
+            self._replace(same[:1], reduce(type(after).holding, gained, same[0]))
+        else:
+            self.notice.emit("The dictionary is saved, but the weights that it fits are no longer open.")
+
+    def drop_dictionary(self, layer: int) -> None:
+        if self.model:
+            self._replace([self.model], self.model.without_dictionary(layer))
 
     def close_model(self) -> None:
         self.models = [other for other in self.models if other is not self.model]
@@ -230,5 +277,6 @@ class State(QObject):
         elif model.tokenizer.name != self.model.tokenizer.name:  # the prompt may have fewer tokens now
             self.selection = replace(self.selection, token=-1)
         self.model, self.engine = model, "torch"
+        self.read_notes()
         self.model_changed.emit()
         self.models_changed.emit()

@@ -67,6 +67,7 @@ class StatusBar(QStatusBar):
     def _update(self) -> None:
         cutoff, model = time.monotonic() - _SHOWN_AFTER_SECONDS, self._state.model
         long = [(kind, task) for kind, task in self._state.bridge.tasks.items() if task.started < cutoff]
+        long.sort(key=lambda each: each[1].ticket.background)
         for place, view in enumerate(self._views):
             if place < len(long):
                 view.show_task(*long[place])

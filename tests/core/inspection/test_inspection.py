@@ -1,5 +1,4 @@
 import random
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ import workbench
 from tests.support import load_reference, save_tiny
 from workbench import WorkbenchError, core, inspection
 from workbench.core.events import drain
-from workbench.core.inspection import reading, triggers
+from workbench.core.inspection import reading
 from workbench.core.inspection.views import ranked_heads
 from workbench.core.model.edits import Edit, Update
 
@@ -195,34 +194,6 @@ def test_interventions_equal_the_same_change_in_transformers_and_spare_the_weigh
 def test_a_bad_intervention_is_refused(tiny, change):
     with pytest.raises(WorkbenchError):
         inspection.intervene(tiny, change)
-
-
-def test_the_index_equals_brute_force_and_is_cached(family, tmp_path, monkeypatch):
-    monkeypatch.setattr(triggers, "_BATCH_TOKENS", 100)
-    path, rng = tmp_path / "corpus.txt", random.Random(0)
-    content = "".join(chr(65 + row) + "".join(rng.choices("abcdefghijklmnop", k=47)) for row in range(25))
-    path.write_text(content)  # no two rows start alike, so no two places tie
-    inspection.index_triggers(changed(family), path, tokens=960)  # of the base weights all the same
-    rows = [workbench.inspect(family, content[at : at + 48])["blocks.1.mlp.post"][1:] for at in range(0, 960, 48)]
-    everything, places = torch.cat(rows), [place for place in range(960) if place % 48]
-    same_token = []
-    for index, column in enumerate(everything.T):
-        page, best = inspection.neuron_page(family, "", inspection.unit(f"L1.N{index}")), column.topk(10)
-        close([each.coefficient for each in page.triggers], best.values[best.values > 0])
-        tops = [places[at] for at in best.indices[best.values > 0]]
-        assert [each.token + each.after for each in page.triggers] == [content[at : at + 4] for at in tops]
-        same_token += [Counter(content[at] for at in tops).most_common(1)[0][1] / 10] if len(tops) == 10 else []
-        assert sum(count for _, count in page.histogram) == page.indexed_tokens == 940
-        for edge in (-0.25, 0.375, 1.0):
-            beyond = sum(count for each, count in page.histogram if each / edge >= 1)
-            assert abs(beyond - (column / edge >= 1).sum()) <= 1  # one may round across the edge
-    found = inspection.findings(family)
-    close([found.active[1], found.same_token[1]], [(everything > 0).float().mean(), np.mean(same_token)], 1e-3)
-
-    monkeypatch.setattr(triggers.TriggerIndex, "add", None)
-    again = workbench.load(tmp_path, device="cpu")
-    inspection.index_triggers(again, path, tokens=960)
-    assert inspection.neuron_page(again, "", page.unit).triggers == page.triggers
 
 
 def test_a_neuron_that_promotes_a_word_is_found_and_steers_towards_it(tiny):

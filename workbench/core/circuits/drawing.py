@@ -20,7 +20,9 @@ ON_PAPER = {
 }
 _FONT, _CHIP, _GAP, _MARGIN, _LEFT, _LINE = 12, 20, 5, 10, 34, 18
 _LEAST_PITCH, _MOST_PITCH, _LONGEST_LABEL, _LONGEST_STRETCH = 25, 70, 22, 38
-_LEGEND = "H head, N neuron, FF feed-forward layer. Blue supports the answer, orange opposes it; both are estimates."
+_LEGEND = (
+    "H head, N neuron, F feature, FF feed-forward layer. By estimate, blue supports the answer and orange opposes it."
+)
 
 
 @dataclass
@@ -79,7 +81,7 @@ class Drawing:
             label = (
                 f"{_shortened(group)} ×{len(nodes)}"
                 if group
-                else graph.names.get(name) or nodes[0].part.name.split(".")[1]
+                else graph.names.get(name) or nodes[0].part.name.split(".")[1] + " ✎" * (name in graph.notes)
             )
             layer = round(sum(each.part.layer for each in nodes) / len(nodes))
             boxes.append(

@@ -21,11 +21,13 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress, relabel
 from workbench.core.inspection.reading import read
 from workbench.core.model.model import Model
+from workbench.core.model.notes import notes_of
 
 _SIZES = (0, 3, 6, 9, 12, 15, 18, 21, 24, 28, 32, 36, 40, 50, 60)
 _LARGER = (80, 100, 120)  # without a contrast the whole prompt must be carried, and a deep model has more parts
 _DEEP = 12
 _LEFT_OVER = 0.5  # a neuron stands alone if it leaves less than this of its layer's worth at a token
+_FEATURES, _FEATURE_EVERY = 8, 6
 _FIRST_CIRCUIT, _REFINEMENT = 32, 0.3
 _NO_GAP, _NO_WORTH = 1e-3, 1e-6
 _LIKELIEST, _NAMED = 4, 4
@@ -67,6 +69,19 @@ def _refined(runs: Runs, heads: Tensor, neurons: Tensor) -> list[Part]:
     return _ranked(runs, *mixed)
 
 
+def _with_features(runs: Runs, attribution: Attribution, parts: list[Part]) -> tuple[list[Part], dict[Part, float]]:
+    """The strongest features take every few places. Returns their worth too."""
+    found = {
+        Part("feature", each.layer, index, runs.first + place): x
+        for each in runs.model.dictionaries
+        for x, (place, index) in _largest(attribution.feature_worth(each.layer).cpu(), _FEATURES)
+    }
+    mixed = list(parts)
+    for rank, part in enumerate(sorted(found, key=lambda each: -abs(found[each]))[:_FEATURES]):
+        mixed.insert(1 + _FEATURE_EVERY * rank, part)
+    return mixed, found
+
+
 def _estimate(heads: Tensor, neurons: Tensor, parts: Collection[Part], part: Part, first: int) -> float:
     place = (part.position or 0) - first
     if part.kind != "feed-forward":
@@ -100,6 +115,7 @@ def circuit_graph(model: Model, behavior: Behavior) -> Job[Graph]:
     attribution = Attribution(runs)
     heads, neurons = (attribution.worth(site).cpu() for site in GATED)
     parts, moved = _refined(runs, heads, neurons), runs.change(-1, "embed").any(-1).tolist()
+    parts, features = _with_features(runs, attribution, parts)
     tokens = [Part("embedding", 0, None, runs.first + place) for place, differs in enumerate(moved) if differs]
     edges = yield from attribution.edges(parts, tokens)
     del attribution  # it holds a whole backward pass
@@ -111,8 +127,12 @@ def circuit_graph(model: Model, behavior: Behavior) -> Job[Graph]:
     metrics = dict(zip(sizes, runs.metric_of(finals).tolist(), strict=True))
 
     worth = heads, neurons, parts
-    nodes = [Node(x, _estimate(*worth, x, runs.first), _main_neurons(neurons, parts, x, runs.first)) for x in parts]
-    graph = Graph(outset, tokens, nodes, edges, metrics, 0, perf_counter() - started)
+    nodes = [
+        Node(x, features.get(x) or _estimate(*worth, x, runs.first), _main_neurons(neurons, parts, x, runs.first))
+        for x in parts
+    ]
+    notes = {x.id: known[unit] for known in [notes_of(model)] for x in nodes if (unit := x.part.unit) in known}
+    graph = Graph(outset, tokens, nodes, edges, metrics, 0, perf_counter() - started, notes=notes)
     yield (graph := graph.resized(graph.default_size))
 
     yield Progress("Measuring each node")
@@ -133,7 +153,7 @@ def knock_out(model: Model, behavior: Behavior, graph: Graph, nodes: Collection[
     def is_open(numbers: Tensor) -> Tensor:
         return torch.stack([numbers >= 0, (numbers[..., None] != chosen).all(-1)])
 
-    finals = yield from gated_finals(runs, parts, is_open, 2)
+    finals = yield from gated_finals(runs, parts, is_open, 2, {x.layer for x in parts if x.kind == "feature"})
     both = runs.network.unembed(finals).softmax(-1)[:, : model.tokenizer.vocab_size]
     ids = dict.fromkeys([*runs.case.target.tokens, *both.amax(0).topk(min(_LIKELIEST, both.shape[1])).indices.tolist()])
     rows = [(model.tokenizer.label(token), float(both[0, token]), float(both[1, token])) for token in ids]

@@ -64,6 +64,7 @@ class Graph:
     names: Mapping[str, str] = field(default_factory=dict)  # by a node's id
     groups: Mapping[str, str] = field(default_factory=dict)  # nodes of one group are drawn as one
     knocked_out: frozenset[str] = frozenset()
+    notes: Mapping[str, str] = field(default_factory=dict)  # the user's, on the nodes' units
 
     def explained_at(self, size: int) -> float:
         """The share of the gap that these nodes keep. Overshooting it counts as much as falling short."""
@@ -125,7 +126,8 @@ class Graph:
         name, token = self.names.get(node.id), self.outset.tokens.labels[node.part.position or 0]
         effect = "still being measured" if node.effect is None else f"{node.effect:+.2f}"
         lines = f"{node.part.name} at “{token}”" + f": {name}" * bool(name), node.reads, node.writes
-        return "\n".join([*lines, f"Knocked out alone, the change in the lead is {effect}"])
+        note = [f"Your note: {self.notes[node.id]}"] if node.id in self.notes else []
+        return "\n".join([*lines, f"Knocked out alone, the change in the lead is {effect}", *note])
 
     def records(self) -> list[Record]:
         return [

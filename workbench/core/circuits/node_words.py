@@ -5,13 +5,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from workbench.core.circuits.gating import numbered, site_of
+from workbench.core.circuits.gating import FEATURES, numbered, site_of
 from workbench.core.circuits.patching import Patch
 from workbench.core.circuits.runs import Runs
 from workbench.core.circuits.views import Part
 from workbench.core.inspection.attention import output_matrices
 from workbench.core.inspection.reading import Reading
 from workbench.core.inspection.readout import value_logits
+from workbench.core.inspection.summaries import summary_of
+from workbench.core.inspection.triggers import index_of
+from workbench.core.inspection.units import values_of
 
 _WORDS, _NOTICED = 3, 0.05
 
@@ -39,9 +42,14 @@ def reads(runs: Runs, reading: Reading, part: Part, neurons: Sequence[tuple[int,
         )
     if part.index is not None:
         ours, theirs = (
-            float(at(part.layer, "mlp.post")[position - runs.first, part.index]) for at in (runs.base, runs.source)
+            float(at(part.layer, site_of(part))[position - runs.first, part.index]) for at in (runs.base, runs.source)
         )
-        return f"Fires {ours:.2f} on {labels[position]}, against {theirs:.2f}"
+        unit, here = part.unit, f"Fires {ours:.2f} on {labels[position]}, against {theirs:.2f}"
+        assert unit
+        usual = summary_of(runs.model, index_of(runs.model, unit), unit).fires
+        quality = runs.model.dictionary(part.layer).quality if part.kind == "feature" else None
+        error = f". Its dictionary leaves {1 - quality.variance_explained:.0%} unexplained" if quality else ""
+        return here + f". Elsewhere it fires {usual}" * bool(usual) + error
     return "Its main neurons, by their estimated shares: " + ", ".join(f"N{n} {x:+.2f}" for n, x in neurons)
 
 
@@ -51,7 +59,7 @@ def writes(runs: Runs, patches: Sequence[Patch]) -> list[str]:
 
     def written(patch: Patch) -> Tensor:
         if patch.index is None:
-            return -model.value_matrix(patch.layer) @ patch.change[0]
+            return -patch.change[0] @ values_of(model, "feature" if patch.site == FEATURES else "neuron", patch.layer)
         return -patch.change[0] @ output_matrices(model, patch.layer)[patch.index]
 
     logits = value_logits(model, torch.stack(list(map(written, patches))))

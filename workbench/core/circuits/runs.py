@@ -67,6 +67,7 @@ def _record(model: Model, embed: Callable[[Pass], Tensor], metric: Metric | None
             tracked[name] = x
 
     names = ["embed", *(site_name(layer, site) for layer in layers for site in kept)]
+    names += [each.sites[0] for each in model.dictionaries]
     call = model.call(hooks={name: partial(keep, name) for name in names})
     x = embed(call).detach().requires_grad_(bool(metric))
     for layer in layers:

@@ -3,11 +3,12 @@
 import html
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from workbench.core.inspection.views import Floats
-from workbench.core.model.sites import Unit
+from workbench.core.model.sites import Kind, Unit
 
 BY_TOKEN = ("residual", "attention", "feed-forward")
 INPUTS = ("query", "key", "value")
@@ -19,7 +20,7 @@ _SMALL_GAP = 0.25  # logits
 
 @dataclass(frozen=True)
 class Part:
-    """A head or neuron, or else a layer's residual, attention or feed-forward layer. It may be at one token."""
+    """A head, neuron or feature, or a layer's residual, attention or feed-forward layer. It may be at one token."""
 
     kind: str
     layer: int
@@ -28,7 +29,7 @@ class Part:
 
     @property
     def unit(self) -> Unit | None:
-        return None if self.index is None else Unit("head" if self.kind == "head" else "neuron", self.layer, self.index)
+        return None if self.index is None else Unit(cast("Kind", self.kind), self.layer, self.index)
 
     @property
     def name(self) -> str:

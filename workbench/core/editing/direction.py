@@ -20,7 +20,7 @@ from workbench.core.model.model import Model
 
 _SAME_SUBJECT = 0.8  # the cosine of two whitened keys
 # A key's slack is about the share of its overlap with the edit that is left to it.
-_EARLIER_SLACK, _PROTECTED_SLACK, _LOOKALIKE_SLACK = 0.02, 0.001, 0.05
+_PROTECTED_SLACK, _LOOKALIKE_SLACK = 0.001, 0.05
 _CONTEXTS = 16
 # Sparing look-alikes makes other text read more of an edit. Over many edits that would wreck the model, so the
 # budget for it falls with each earlier edit of the layer.
@@ -100,7 +100,9 @@ def sparing_inverse(
     if budget > _WORTH_SPARING:
         lookalikes = space.whitened((yield from lookalike_keys(model, batch, statement, options.seed)))
     firm = torch.cat([earlier, protected])
-    firm_slacks = torch.cat([_EARLIER_SLACK * earlier.square().sum(1), _PROTECTED_SLACK * protected.square().sum(1)])
+    firm_slacks = torch.cat(
+        [preset.earlier_slack * earlier.square().sum(1), _PROTECTED_SLACK * protected.square().sum(1)]
+    )
 
     def inverse_c(k: Tensor) -> Tensor:
         key, slack = space.whitened(k[None])[0], _LOOKALIKE_SLACK

@@ -45,6 +45,7 @@ class Preset:
     long_text: bool = False  # C is measured on six times as much text
     brief: bool = False  # it reads fewer of the model's own texts
     ridge: float = 0.01  # of C's mean diagonal. It stands in for the directions that a short text misses.
+    earlier_slack: float = 0.02  # how much of an edit earlier subjects may read. Sparing them wholly wears the model.
     good_enough: float = 0.05  # nats, at which the search stops. Damage grows faster than δ.
     spread: Spread = Spread()
 
@@ -64,6 +65,7 @@ PRESETS = {
             ridge=0.03,
             long_text=True,
             brief=True,
+            earlier_slack=0.2,
             good_enough=0.4,
             spread=_WIDE,
         ),

@@ -5,9 +5,10 @@ from torch import Tensor
 
 from workbench.core.events import Job
 from workbench.core.inspection.attention import output_matrices
-from workbench.core.inspection.memories import best_neurons, value_effects
+from workbench.core.inspection.memories import LISTED
 from workbench.core.inspection.reading import read, read_on
 from workbench.core.inspection.readout import as_target, centred_row, direction, target
+from workbench.core.inspection.units import best_units, values_of
 from workbench.core.inspection.views import Contributions
 from workbench.core.model.abilities import Ability
 from workbench.core.model.model import Model
@@ -47,7 +48,9 @@ def contributions(
     heads = [
         (reading.at(n, "attn.z")[:, token] * (output_matrices(model, n) @ towards)).sum(-1) for n in reading.layers
     ]
-    neurons = torch.stack([reading.at(n, "mlp.post")[token] for n in reading.layers]) * value_effects(model, towards)
+    neurons = torch.stack(
+        [reading.at(n, "mlp.post")[token] * (values_of(model, "neuron", n) @ towards) for n in reading.layers]
+    )
     written = [bias for name, bias in network.named_parameters() if name.endswith((".out.bias", ".down.bias"))]
     biases = sum(float(bias.float() @ towards) for bias in written)
     if network.final_norm.bias is not None:
@@ -62,5 +65,8 @@ def contributions(
         biases=biases,
         heads=torch.stack(heads).cpu().numpy(),
         feed_forward=neurons.sum(-1).cpu().numpy(),
-        neurons=[(unit, float(neurons[unit.layer, unit.index])) for unit in best_neurons(neurons.abs())],
+        neurons=[
+            (unit, float(neurons[unit.layer, unit.index]))
+            for unit, _ in best_units("neuron", dict(enumerate(neurons.abs())), LISTED)
+        ],
     )

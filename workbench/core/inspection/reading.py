@@ -134,6 +134,7 @@ def _read(model: Model, given: Input, earlier: Reading | None) -> Job[Reading]:
         sites[name] = torch.cat([earlier.sites[name][..., :known, :], value[0]], -2) if earlier and known else value[0]
 
     names = ["embed", *patterns, *(f"blocks.{layer}.{site}" for layer in layers for site in _KEPT_SITES)]
+    names += [site for each in model.dictionaries for site in (each.writes, *each.sites)]
     cache = KVCache(len(ids)) if known else None
     if earlier and cache:
         for layer in layers:

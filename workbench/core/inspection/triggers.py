@@ -1,151 +1,223 @@
-"""The trigger index: for every neuron, the places in a text where it fires most, and how often it fires how much."""
+"""The trigger index: for every neuron or feature, the passages in which it fires most, and a sample of the rest."""
 
-import hashlib
 import time
-from collections.abc import Iterable
+import zlib
+from collections.abc import Sequence
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.core.errors import WorkbenchError
-from workbench.core.events import Job, Progress
-from workbench.core.inspection.reference_text import ROW_TOKENS, reference_text
-from workbench.core.inspection.views import Indexed, Trigger
+from workbench.core.events import Job, Progress, relabel
+from workbench.core.inspection.passages import Passages, passages_of
+from workbench.core.inspection.views import Indexed
 from workbench.core.model.measured import cache_path, read_cached
 from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 from workbench.core.model.sites import Unit
 from workbench.core.model.tensor_files import write_tensors
-from workbench.core.settings import DEFAULT_INDEX_TOKENS
 from workbench.core.text.corpus import Corpus
-from workbench.core.text.token_store import Split, Stored, encode_corpus
-from workbench.core.text.tokenizer import visible
 
-TOP = 10
+KEPT = 32  # passages for each unit: so many of the strongest, and as many in the sample
 _BATCH_TOKENS = 1024
-_REPORT_SECONDS = 2.0
-_BEFORE, _AFTER = 12, 3
+_REPORT_SECONDS, _LONGEST_REPORT, _SAVE_SECONDS = 1.0, 15.0, 30.0
+_COUNTED_BATCHES = 8  # neurons' histograms take these, and then one in twice as many
+_COLUMN_BITS = 63  # a passage has at most 64 tokens
 # A float's exponent and first mantissa bit number its half-octave: 1/16, 3/32, 1/8, 3/16... Bin 0 is all below.
 _SIDE_BINS, _SHIFT = 32, 22
 _FIRST_CODE = int(np.float32(1 / 16).view(np.int32)) >> _SHIFT
 _EDGES = np.append(0, ((np.arange(_SIDE_BINS, dtype=np.int32) + _FIRST_CODE) << _SHIFT).view(np.float32))
 
 
-class TriggerIndex:
-    """Of a text read in rows laid end to end. A row's first token is left out: with no context, it misleads."""
+def _peaks(coefficients: Tensor) -> tuple[Tensor, Tensor]:
+    """Each unit's largest in each passage, and its column, for [passages, T, units]. Only a positive one is right.
 
-    def __init__(self, model: Model, ids: Stored, row_tokens: int, rows_apart: bool = False) -> None:
-        """With `rows_apart`, each row is a text of its own."""
-        self._rows_apart, self._ends = rows_apart, {*model.end_ids, *model.tokenizer.end_ids}
-        config, device = model.network.config, model.network.device
-        self.ids, self.row_tokens, self._tokenizer = ids, row_tokens, model.tokenizer
-        shape = config.layers, config.mlp_width
-        self.values = torch.full((*shape, TOP), -torch.inf, device=device)
-        self.places = torch.zeros(*shape, TOP, dtype=torch.long, device=device)
-        self.counts = torch.zeros(*shape, 2 * _SIDE_BINS + 1, dtype=torch.int32, device=device)
-        self.active = torch.zeros(config.layers, dtype=torch.long, device=device)
-        self._bin_starts = torch.arange(shape[1], dtype=torch.int32, device=device) * self.counts.shape[-1] + _SIDE_BINS
+    The column rides in a float's lowest bits, as a maximum is ten times as quick to find without its index.
+    """
+    columns = torch.arange(coefficients.shape[1], dtype=torch.int32, device=coefficients.device)[:, None]
+    best = coefficients.view(torch.int32).bitwise_and(~_COLUMN_BITS).bitwise_or_(columns).amax(1)
+    return (best & ~_COLUMN_BITS).view(torch.float32), best & _COLUMN_BITS
+
+
+def _histograms(coefficients: Tensor) -> Tensor:
+    """[units, bins] for [n, units]."""
+    units, bins = coefficients.shape[1], 2 * _SIDE_BINS + 1
+    codes = coefficients.abs().view(torch.int32).bitwise_right_shift_(_SHIFT).sub_(_FIRST_CODE - 1)
+    starts = torch.arange(units, dtype=torch.int32, device=codes.device) * bins + _SIDE_BINS
+    codes.clamp_(0, _SIDE_BINS).mul_(coefficients.sign().int()).add_(starts)
+    return codes.flatten().bincount(minlength=units * bins).view(units, bins).int()
+
+
+def _merge(kept: Sequence[Tensor], new: Sequence[Tensor]) -> None:
+    """Keep the best by the first of these, [units, KEPT] and [passages, units]. The others go along."""
+    changed = (new[0].amax(0) > kept[0][:, -1]).nonzero()[:, 0]  # soon a small share
+    joined = [torch.cat([old[changed], more.T[changed]], 1) for old, more in zip(kept, new, strict=True)]
+    order = joined[0].topk(KEPT).indices
+    for old, both in zip(kept, joined, strict=True):
+        old[changed] = both.gather(1, order)
+
+
+class TriggerIndex:
+    """Of some sites' units. A passage's first token is left out: with no context, it misleads.
+
+    The sample is a priority sample (Duffield et al. 2007) by each passage's squared peak, which is its activity.
+    """
+
+    def __init__(self, text: Passages, sites: list[str], size: int, device: torch.device, path: Path | None) -> None:
+        self.text, self.sites, self._path = text, sites, path
+        shape = len(sites), size, KEPT
+        self.values, self.priorities, self.sample_values = (torch.zeros(shape, device=device) for _ in range(3))
+        self.places, self.sample_places = (torch.zeros(shape, dtype=torch.int32, device=device) for _ in range(2))
+        self.counts = torch.zeros(len(sites), size, 2 * _SIDE_BINS + 1, dtype=torch.int32, device=device)
+        self.active = torch.zeros(len(sites), dtype=torch.long, device=device)  # coefficients above 0, where counted
+        self.read = self._saved = 0  # passages
+        self._token_counts = (0, np.zeros(0, np.int64))
 
     @property
-    def state(self) -> dict[str, Tensor]:
-        return {"values": self.values, "places": self.places, "counts": self.counts, "active": self.active}
+    def _state(self) -> dict[str, Tensor]:
+        return {name: x for name, x in vars(self).items() if isinstance(x, Tensor)}
+
+    def _mark(self, read: int) -> list[int]:
+        return [read, zlib.crc32(self.text.rows(0, read).tobytes())]
+
+    def restore(self) -> None:
+        stored = read_cached(self._path)
+        mark = stored.pop("mark", torch.zeros(0)).tolist()
+        fits = {name: x.shape for name, x in stored.items()} == {name: x.shape for name, x in self._state.items()}
+        if fits and len(mark) == 2 and mark == self._mark(int(mark[0])):
+            for name, tensor in stored.items():
+                self._state[name].copy_(tensor)
+            self.read = self._saved = mark[0]
+
+    def save(self) -> None:
+        if self._path and self.read > self._saved:
+            write_tensors(self._path, self._state | {"mark": torch.tensor(self._mark(self.read))})
+            self._saved = self.read
 
     @property
     def tokens(self) -> int:
-        return int(self.counts[-1, 0].sum())
+        return self.read * (self.text.length - 1)
 
-    def add(self, layer: int, first_row: int, post: Tensor) -> None:
-        coefficients = post[:, 1:].flatten(0, 1).float()  # [n, F]
-        changed = (coefficients.amax(0) > self.values[layer, :, -1]).nonzero()[:, 0]  # soon a small share
-        values, at = coefficients.T[changed].topk(min(TOP, len(coefficients)))
-        places = first_row * self.row_tokens + at + at // (self.row_tokens - 1) + 1
-        self.values[layer, changed], order = torch.cat([self.values[layer, changed], values], 1).topk(TOP)
-        self.places[layer, changed] = torch.cat([self.places[layer, changed], places], 1).gather(1, order)
+    @property
+    def counted_tokens(self) -> int:
+        return int(self.counts[0, 0].sum())
 
-        signs = coefficients.sign().int()
-        self.active[layer] += (signs.count_nonzero() + signs.sum(dtype=torch.int32)) // 2
-        bins = coefficients.abs().view(torch.int32).bitwise_right_shift_(_SHIFT).sub_(_FIRST_CODE - 1)
-        bins.clamp_(0, _SIDE_BINS).mul_(signs).add_(self._bin_starts)
-        self.counts[layer] += bins.flatten().bincount(minlength=self.counts[layer].numel()).view_as(self.counts[layer])
+    @property
+    def token_counts(self) -> np.ndarray:
+        """How often each id occurs in what has been read."""
+        if self._token_counts[0] != self.read:
+            self._token_counts = self.read, np.bincount(self.text.rows(0, self.read).ravel())
+        return self._token_counts[1]
 
-    def triggers(self, neuron: Unit) -> list[Trigger]:
-        at = neuron.layer, neuron.index
-        pairs = zip(self.values[at].tolist(), self.places[at].tolist(), strict=True)
-        return [self._trigger(value, place) for value, place in pairs if value > 0]
+    def digested(self, batch: int, coefficients: Tensor) -> list[Tensor]:
+        """What `add` needs of one site's [passages, T, units]."""
+        coefficients = coefficients[:, 1:].float()
+        if len(self.sites) > 1 and batch >= _COUNTED_BATCHES and batch % (2 * _COUNTED_BATCHES):
+            return list(_peaks(coefficients))
+        return [*_peaks(coefficients), _histograms(coefficients.flatten(0, 1)), (coefficients > 0).count_nonzero()]
 
-    def _trigger(self, value: float, place: int) -> Trigger:
-        """Its context stops where its own text does."""
+    def add(self, found: Sequence[list[Tensor]]) -> None:
+        """The next passages, for all sites at once, so that a pause never leaves the index half changed."""
+        stop, generator = self.read + len(found[0][0]), torch.Generator().manual_seed(self.read)
+        starts = torch.from_numpy(self.text.order[self.read : stop] * self.text.length + 1).to(self.places)[:, None]
+        for n, (peaks, columns, *counted) in enumerate(found):
+            chances = (1 - torch.rand(peaks.shape, generator=generator)).to(peaks.device)
+            _merge((self.values[n], self.places[n]), (peaks, starts + columns))
+            sample = self.priorities[n], self.sample_values[n], self.sample_places[n]
+            _merge(sample, (peaks.relu().square() / chances, peaks, starts + columns))
+            if counted:
+                self.counts[n] += counted[0]
+                self.active[n] += counted[1]
+        self.read = stop
 
-        def text(ids: Iterable[int]) -> str:
-            return self._tokenizer.decode(list(ids)).replace("\n", "↵")
+    def _at(self, unit: Unit) -> tuple[int, int]:
+        return self.sites.index(unit.site), unit.index
 
-        def within_text(ids: Stored) -> list[int]:
-            return list(takewhile(lambda token: token not in self._ends, ids.tolist()))
+    def strongest(self, unit: Unit) -> list[tuple[float, int]]:
+        """(coefficient, place in the text), at most one for each passage."""
+        pairs = zip(self.values[self._at(unit)].tolist(), self.places[self._at(unit)].tolist(), strict=True)
+        return [pair for pair in pairs if pair[0] > 0]
 
-        column, token = place % self.row_tokens, int(self.ids[place])
-        ahead = 0 if token in self._ends else min(_AFTER, self.row_tokens - 1 - column) if self._rows_apart else _AFTER
-        before = within_text(self.ids[place - min(_BEFORE, column) : place][::-1])[::-1]
-        after = within_text(self.ids[place + 1 : place + 1 + ahead])
-        return Trigger(value, text(before), visible(text([token])), text(after))
+    def sample(self, unit: Unit) -> list[tuple[float, int, float]]:
+        """(coefficient, place, the activity that it stands for)"""
+        priorities, values, places = (
+            each[self._at(unit)].tolist() for each in (self.priorities, self.sample_values, self.sample_places)
+        )
+        return [(x, place, max(x * x, priorities[-1])) for x, place in zip(values[:-1], places, strict=False) if x > 0]
 
-    def has_next(self, places: np.ndarray) -> np.ndarray:
-        """Whether the token after each place belongs to the same text."""
-        goes_on: np.ndarray = (places + 1 < len(self.ids)) & ~(self._rows_apart & ((places + 1) % self.row_tokens == 0))
-        return goes_on
-
-    def histogram(self, neuron: Unit) -> list[tuple[float, int]]:
-        counts = self.counts[neuron.layer, neuron.index].cpu().numpy()
+    def histogram(self, unit: Unit) -> list[tuple[float, int]]:
+        counts = self.counts[self._at(unit)].cpu().numpy()
         used, edges = np.flatnonzero(counts), np.append(-_EDGES[:0:-1], _EDGES)
         return [(float(edges[n]), int(counts[n])) for n in (range(used[0], used[-1] + 1) if len(used) else ())]
 
 
-INDEX = Shelf[TriggerIndex]()
+_INDEXES = Shelf[TriggerIndex](16)
+_NEURONS = "neurons"
+
+
+def index_of(model: Model, unit: Unit | None = None) -> TriggerIndex | None:
+    """The neurons' index or, for a feature, its dictionary's."""
+    return model.memo.get(
+        _INDEXES, model.dictionary(unit.layer).digest if unit and unit.kind == "feature" else _NEURONS
+    )
+
+
+def _index(model: Model, text: Passages, name: str, sites: list[str], size: int) -> TriggerIndex:
+    index = model.memo.get(_INDEXES, name)
+    if index and index.text.key == text.key and index.read <= (len(text.order)):
+        index.text = text
+        return index
+    path = None if model.in_training else cache_path(model, f"triggers-{name}-{text.key}")
+    index = TriggerIndex(text, sites, size, model.network.device, path)
+    index.restore()
+    return model.memo.put(_INDEXES, index, name)
+
+
+def _read_batch(model: Model, indexes: Sequence[TriggerIndex], first: int, stop: int) -> Job[None]:
+    text, network, found = indexes[0].text, model.network, dict[str, list[Tensor]]()
+
+    def digest(index: TriggerIndex, site: str, coefficients: Tensor) -> None:
+        found[site] = index.digested(first * text.length // _BATCH_TOKENS, coefficients)
+
+    call = model.call(hooks={site: partial(digest, index, site) for index in indexes for site in index.sites})
+    residual = network.embed(model.tensor(text.rows(first, stop)), call)
+    for layer in range(1 + max(int(site.split(".")[1]) for site in call.hooks)):
+        yield Progress("Indexing triggers", first, len(text.order))
+        residual = network.run(residual, call, layer, layer + 1)
+    for index in indexes:
+        if index.read == first:  # unless another job has got there first
+            index.add([found[site] for site in index.sites])
 
 
 def index_triggers(
-    model: Model, corpus: Corpus | str | Path | None = None, tokens: int = DEFAULT_INDEX_TOKENS
+    model: Model, corpus: Corpus | str | Path | None = None, tokens: int | None = None, neurons: bool = True
 ) -> Job[TriggerIndex]:
-    """Index the base weights on the first `tokens` of a corpus: by default the run's own, or the model's samples.
+    """Index the base weights' neurons and the model's features. It goes on from where it last stopped.
 
-    The model's neuron pages use the index from the start. Yields Indexed as it grows.
+    Pages use the indexes from the start. Yields Indexed as they grow, and returns the first.
     """
-    model, length = model.base, min(ROW_TOKENS, model.network.config.context)
-    if corpus is not None:
-        ids = (yield from encode_corpus(Corpus.of(corpus), model.tokenizer)).train
-    else:
-        ids = (
-            Split.open(model.run_folder).train
-            if model.run_folder
-            else (yield from reference_text(model)).numpy().ravel()
-        )
-    length = min(length, len(ids), tokens)
-    if length < 2:
-        raise WorkbenchError("There is too little text to index.")
-    rows = min(len(ids), tokens) // length
-    index = model.memo.put(INDEX, TriggerIndex(model, ids, length, rows_apart=corpus is None and not model.run_folder))
-    digest = hashlib.sha256(ids[: rows * length].data).hexdigest()[:16]
-    path = None if model.in_training else cache_path(model, f"triggers-{length}-{digest}")
-    if stored := read_cached(path):
-        for name, tensor in stored.items():
-            index.state[name].copy_(tensor)
-        return index
-
-    network, batch_rows, report_at = model.network, max(1, _BATCH_TOKENS // length), 0.0
-    for first in range(0, rows, batch_rows):
-        batch = ids[first * length : min(rows, first + batch_rows) * length].astype(np.int64).reshape(-1, length)
-        layers = range(network.config.layers)
-        call = model.call(hooks={f"blocks.{n}.mlp.post": partial(index.add, n, first) for n in layers})
-        residual = network.embed(model.tensor(batch), call)
-        for layer in layers:
-            yield Progress("Indexing triggers", first + len(batch) * layer / len(layers), rows)
-            residual = network.run(residual, call, layer, layer + 1)
-        if time.monotonic() > report_at:
-            report_at = time.monotonic() + _REPORT_SECONDS
-            yield Indexed(index.tokens)
-    if path:
-        write_tensors(path, index.state)
-    return index
+    model, config = model.base, model.network.config
+    text = yield from passages_of(model, corpus, tokens)
+    sites = [Unit("neuron", layer, 0).site for layer in range(config.layers)]
+    indexes = [_index(model, text, _NEURONS, sites, config.mlp_width)] if neurons or not model.dictionaries else []
+    indexes += [_index(model, text, each.digest, [each.sites[0]], each.size) for each in model.dictionaries]
+    batch, reported, saved, pause = max(1, _BATCH_TOKENS // text.length), 0.0, time.monotonic(), _REPORT_SECONDS
+    try:
+        while (first := min(each.read for each in indexes)) < len(text.order):
+            if time.monotonic() > reported + pause and first:
+                reported, pause = time.monotonic(), min(_LONGEST_REPORT, 1.3 * pause)
+                yield Indexed(first * (text.length - 1))
+            ready = yield from relabel(text.have(first + 1), "Indexing triggers")
+            stop = min(first + batch, ready, *(each.read for each in indexes if each.read > first))
+            # Passages are only chosen here. What a page shows of them is measured exactly.
+            yield from _read_batch(model.mixed, [each for each in indexes if each.read == first], first, stop)
+            if time.monotonic() > saved + _SAVE_SECONDS:
+                saved = time.monotonic()
+                for each in indexes:
+                    each.save()
+    finally:
+        for each in indexes:
+            each.save()
+    return indexes[0]

@@ -1,6 +1,6 @@
 """What inspection returns, as NumPy arrays and plain values. Importable without torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,11 +36,14 @@ class Attention:
 
 @dataclass(frozen=True)
 class Neuron:
+    """A neuron or a feature, as a list shows it."""
+
     unit: Unit
     coefficient: float
     score: float  # what the list is ranked by
     promotes: Ranking  # (token, its logit's rise for a unit of coefficient, before the final norm's scale)
     suppresses: Ranking
+    fires: str = ""  # on what, by the trigger index
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,46 @@ class Trigger:
     before: str
     token: str
     after: str
+    tokens: list[str]  # the same text, token by token
+    coefficients: list[float]
+    at: int  # which of those is the trigger
+    place: int  # in the indexed text
+
+
+@dataclass(frozen=True)
+class Band:
+    """Triggers between two shares of the unit's largest coefficient."""
+
+    low: float
+    high: float
+    triggers: list[Trigger]
+
+
+@dataclass(frozen=True)
+class Causes:
+    labels: list[str]  # the tokens up to a trigger, which is the last
+    coefficient: float
+    without: list[float]  # measured with each earlier one removed
+    feeders: list[tuple[Unit, float]]  # an estimate of what each adds to the coefficient
+
+    @property
+    def needed(self) -> list[float]:
+        """The share of the coefficient that goes with each earlier token."""
+        return [1 - each / (self.coefficient or 1) for each in self.without]
+
+
+@dataclass(frozen=True)
+class Relatives:
+    """(unit, cosine, what it fires on)"""
+
+    by_key: list[tuple[Unit, float, str]]
+    by_value: list[tuple[Unit, float, str]]
+
+
+@dataclass(frozen=True)
+class Shading:
+    labels: list[str]
+    amounts: Floats
 
 
 @dataclass(frozen=True)
@@ -81,9 +124,14 @@ class NeuronPage:
     promotes: Ranking
     suppresses: Ranking
     note: str
-    indexed_tokens: int  # 0 until the trigger index is built; then the next two are filled
-    triggers: list[Trigger]
-    histogram: list[tuple[float, int]]  # (a bin's edge nearest zero, its count)
+    summary: str
+    coverage: str  # how much of its activity the summary covers
+    error: str  # for a feature: what its dictionary leaves unexplained
+    indexed_tokens: int  # 0 until the trigger index is built; then the rest is filled
+    indexed_text: str
+    histogram: list[tuple[float, int]]  # (a bin's edge nearest zero, its count), over a sample of the text
+    triggers: list[Trigger] = field(default_factory=list)  # the strongest
+    bands: list[Band] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

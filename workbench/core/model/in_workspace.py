@@ -1,7 +1,7 @@
 """A model's state as a workspace stores it."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,19 @@ from torch import Tensor
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job
 from workbench.core.hub import Source
+from workbench.core.model.dictionary import Dictionary
 from workbench.core.model.folder import WEIGHTS, open_model
 from workbench.core.model.interventions import Intervention
 from workbench.core.model.kept_weights import keep_weights, with_kept_weights
 from workbench.core.model.model import Model
 from workbench.core.model.notes import NOTES, checked_notes, read_notes, write_notes
 from workbench.core.model.patches import apply_patch, write_patch
+from workbench.core.model.quality import Quality
 from workbench.core.model.sites import Unit
 from workbench.core.model.tensor_files import read_tensors, write_tensors
-from workbench.core.storage import CONFIG, EDITS, INTERVENTIONS, MEASURED, MODEL
+from workbench.core.storage import CONFIG, EDITS, FEATURES, INTERVENTIONS, MEASURED, MODEL
 
-_STORED = ("site", "operation", "amount", "index", "positions")
+_STORED = ("site", "operation", "amount", "index", "positions", "name")
 
 
 def describe_for_workspace(model: Model, staged: Path, packed: bool) -> dict[str, Any]:
@@ -29,6 +31,8 @@ def describe_for_workspace(model: Model, staged: Path, packed: bool) -> dict[str
         write_patch(model, staged / EDITS)
     if values := {str(n): x.value.clone() for n, x in enumerate(model.interventions) if x.value is not None}:
         write_tensors(staged / INTERVENTIONS, values)
+    for each in model.dictionaries:
+        write_tensors(staged / FEATURES / f"{each.layer}.safetensors", each.tensors)
     if not packed:
         keep_weights(model)
     return {
@@ -37,9 +41,24 @@ def describe_for_workspace(model: Model, staged: Path, packed: bool) -> dict[str
         "fingerprint": model.fingerprint(),
         "precision": model.precision,
         "interventions": [{name: getattr(each, name) for name in _STORED} for each in model.interventions],
+        "dictionaries": list(map(_described, model.dictionaries)),
         "notes": read_notes(model),
         "notes_apart": model.own_notes is not None,
     }
+
+
+def _described(dictionary: Dictionary) -> dict[str, Any]:
+    """All but its tensors, and its source, which would mean nothing on another machine."""
+    named = {each.name: getattr(dictionary, each.name) for each in fields(dictionary) if each.name != "source"}
+    plain = {name: value for name, value in named.items() if isinstance(value, str | int)}
+    return plain | {"quality": dictionary.quality and asdict(dictionary.quality)}
+
+
+def _dictionary(stored: dict[str, Any], folder: Path) -> Dictionary:
+    tensors = read_tensors(folder / FEATURES / f"{int(stored['writes'].split('.')[1])}.safetensors")
+    quality, context = stored["quality"] and Quality(**stored["quality"]), int(stored["context"])
+    parts: dict[str, Any] = stored | tensors | {"quality": quality, "context": context, "source": ""}
+    return Dictionary(**parts)
 
 
 def _original(about: dict[str, Any], device: str) -> Job[Model]:
@@ -79,6 +98,8 @@ def restore_from_workspace(about: dict[str, Any], folder: Path, device: str, dty
     if copied or (folder / MEASURED).is_dir():  # which nothing vouches for
         same_precision = model.precision == about["precision"]
         model = replace(model, own_cache=folder / (MEASURED if same_precision else f"{MEASURED}-{model.precision}"))
+    for each in about.get("dictionaries", ()):
+        model = model.with_dictionary(_dictionary(each, folder))
     values = read_tensors(folder / INTERVENTIONS) if (folder / INTERVENTIONS).is_file() else {}
     changes = [_intervention(each, values.get(str(n))) for n, each in enumerate(about["interventions"])]
     return model.with_edits(edits).with_interventions(changes)
@@ -90,5 +111,5 @@ def _intervention(stored: dict[str, Any], value: Tensor | None) -> Intervention:
         return Intervention(
             unit.site, "set" if held else "scale", stored["level"], held and torch.tensor(held), unit.index
         )
-    positions = stored["positions"] and tuple(stored["positions"])
-    return Intervention(stored["site"], stored["operation"], stored["amount"], value, stored["index"], positions)
+    positions, name = stored["positions"] and tuple(stored["positions"]), str(stored.get("name", ""))
+    return Intervention(stored["site"], stored["operation"], stored["amount"], value, stored["index"], positions, name)

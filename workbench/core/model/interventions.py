@@ -4,13 +4,13 @@ import hashlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import Literal, get_args
 
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.model.config import ModelConfig
-from workbench.core.model.sites import Unit, check_sites, site_shapes
+from workbench.core.model.sites import UNIT_SITES, Unit
 
 Operation = Literal["scale", "set", "add", "take", "mean"]
 
@@ -32,6 +32,7 @@ class Intervention:
     value: Tensor | None = None
     index: int | None = None  # only this head, or at a site without heads, this neuron or channel
     positions: tuple[int, ...] | None = None  # only these, counted from the start of the text
+    name: str = ""  # of a direction. A later one of that name takes its place.
     first_row: int = 0  # the rows of a batch before this one are controls, and stay as they are
 
     @property
@@ -63,12 +64,8 @@ class Intervention:
     def _part(self, x: Tensor) -> Tensor:
         return x if self.index is None else x.narrow(1 if x.ndim == 4 else -1, self.index, 1)
 
-    def check(self, config: ModelConfig) -> None:
-        """For one that a model carries, which must mean the same in every batch and every job."""
-        check_sites([self.site], config)
-        heads, size = site_shapes(config)[self.site]
-        if self.unit:
-            self.unit.check(config)
+    def check(self, heads: int, size: int) -> None:
+        """For one that a model carries, which must mean the same in every batch and every job. See `site_shapes`."""
         numbers = [*(self.positions or ()), *([] if self.index is None else [self.index])]
         if self.operation not in get_args(Operation):
             need = f"an operation among {', '.join(get_args(Operation))}"
@@ -96,16 +93,26 @@ class Intervention:
 
     @cached_property
     def unit(self) -> Unit | None:
-        """The head or neuron that it acts on, if it acts on one."""
+        """The head, neuron or feature that it acts on, if it acts on one."""
         layer, _, site = self.site.removeprefix("blocks.").partition(".")
-        if self.index is None or site not in ("attn.z", "mlp.post"):
-            return None
-        return Unit("head" if site == "attn.z" else "neuron", int(layer), self.index)
+        kind = next((kind for kind, name in UNIT_SITES.items() if name == site), None)
+        return Unit(kind, int(layer), self.index) if kind and self.index is not None else None
 
     @property
     def is_dial(self) -> bool:
-        """Whether it scales or pins one head or neuron everywhere, as the window's sliders and --intervene do."""
+        """Whether it scales or pins one unit everywhere, as the window's sliders and --intervene do."""
         return self.unit is not None and self.positions is None and self.operation in ("scale", "set")
+
+    @property
+    def is_steering(self) -> bool:
+        """Whether it adds so many times the usual size of a named direction, a neuron or a feature."""
+        return self.operation == "add" and bool(self.name)
+
+    @property
+    def places(self) -> str:
+        """The positions, as in 0-3,7."""
+        runs = [list(run) for _, run in groupby(enumerate(self.positions or ()), lambda pair: pair[1] - pair[0])]
+        return ",".join(f"{run[0][1]}" + f"-{run[-1][1]}" * (len(run) > 1) for run in runs)
 
     @cached_property
     def signature(self) -> str:
@@ -120,6 +127,8 @@ class Intervention:
     def __str__(self) -> str:
         if self.is_dial:
             return f"{self.unit}{'*' if self.operation == 'scale' else '='}{self.amount:g}"
+        if self.is_steering:
+            return f"{self.name}{self.amount:+g}" + ("" if self.positions is None else f"@{self.places}")
         where = self.unit or self.site + f"[{self.index}]" * (self.index is not None)
         at = "" if self.positions is None else f" at {', '.join(map(str, self.positions))}"
         return f"{where} {self.operation}" + f" {self.amount:g}" * (self.amount != 1) + at

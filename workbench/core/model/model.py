@@ -11,12 +11,14 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.devices import DTYPES
+from workbench.core.model.dictionary import Dictionary
 from workbench.core.model.edits import Edit, Update
 from workbench.core.model.interventions import Intervention
 from workbench.core.model.memo import Memo, Shelf
 from workbench.core.model.networks import TASK_HEAD, network_with
 from workbench.core.model.packing import HAS_FAST_BF16, packed
 from workbench.core.model.passes import Pass
+from workbench.core.model.sites import Unit, check_sites, site_shapes
 from workbench.core.model.transformer import Transformer
 from workbench.core.text.json_tokenizer import JsonTokenizer
 from workbench.core.text.prompts import Input, Prompt, Special, text_of
@@ -43,6 +45,7 @@ class Model:
     edits: tuple[Edit, ...] = field(default=(), repr=False)
     undone: tuple[Edit, ...] = field(default=(), repr=False)  # the next to redo is last
     interventions: tuple[Intervention, ...] = field(default=(), repr=False)
+    dictionaries: tuple[Dictionary, ...] = field(default=(), repr=False)  # at most one for each layer
     memo: Memo = field(default_factory=Memo, repr=False)
 
     @property
@@ -92,21 +95,63 @@ class Model:
         return replace(self, network=self.memo.once(_MIXED, lambda: packed(self.network, torch.bfloat16)))
 
     def with_interventions(self, interventions: Sequence[Intervention]) -> "Model":
-        """Added directions sum. Of other changes to one place, the last holds. One that changes nothing is dropped."""
+        """Added directions sum, unless they share a name. Of other changes to one place, the last holds.
+
+        One that changes nothing is dropped.
+        """
         latest: dict[object, Intervention] = {}
         for each in interventions:
-            each.check(self.network.config)
-            latest[each if each.operation == "add" else (each.site, each.index, each.positions)] = each
-        return replace(self, interventions=tuple(x for x in latest.values() if (x.operation, x.amount) != ("scale", 1)))
+            if each.site not in (own := self._feature_sites):
+                check_sites([each.site], self.network.config)
+            if each.unit:
+                self.check(each.unit)
+            each.check(*(own.get(each.site) or site_shapes(self.network.config)[each.site]))
+            latest[each.name or each if each.operation == "add" else (each.site, each.index, each.positions)] = each
+        idle = ("scale", 1), ("add", 0)
+        return replace(self, interventions=tuple(x for x in latest.values() if (x.operation, x.amount) not in idle))
+
+    @property
+    def _feature_sites(self) -> dict[str, tuple[int, int]]:
+        return {site: (0, size) for x in self.dictionaries for site, size in zip(x.sites, x.decoder.shape, strict=True)}
+
+    def with_dictionary(self, dictionary: Dictionary) -> "Model":
+        """In place of any other in its layer. It adds features to look at, and changes no result."""
+        dictionary.check(self.network.config)
+        moved = {name: x.to(self.network.device, torch.float32) for name, x in dictionary.tensors.items()}
+        return self.holding(replace(dictionary, **moved))  # type: ignore[arg-type]
+
+    def holding(self, dictionary: Dictionary) -> "Model":
+        """The same, for one that a model with this network already has."""
+        rest = self.without_dictionary(dictionary.layer)
+        return replace(rest, dictionaries=tuple(sorted((*rest.dictionaries, dictionary), key=lambda each: each.layer)))
+
+    def without_dictionary(self, layer: int) -> "Model":
+        """Interventions on its features go with it."""
+        gone = [site for each in self.dictionaries if each.layer == layer for site in each.sites]
+        dictionaries = tuple(each for each in self.dictionaries if each.layer != layer)
+        interventions = tuple(each for each in self.interventions if each.site not in gone)
+        return replace(self, dictionaries=dictionaries, interventions=interventions)
+
+    def dictionary(self, layer: int) -> Dictionary:
+        if found := [each for each in self.dictionaries if each.layer == layer]:
+            return found[0]
+        raise WorkbenchError(f"Layer {layer} of {self.name} has no features. Train or open a dictionary for it.")
+
+    def check(self, unit: Unit) -> None:
+        if unit.kind != "feature":
+            unit.check(self.network.config)
+        elif type(unit.index) is not int or not 0 <= unit.index < self.dictionary(unit.layer).size:
+            raise WorkbenchError(f"There is no {unit}: its dictionary has {self.dictionary(unit.layer).size:,}.")
 
     @property
     def changes(self) -> Hashable:
         """With the base weights, this decides every result."""
-        return self.edits, tuple(each.signature for each in self.interventions)
+        digests = tuple(each.digest for each in self.dictionaries)
+        return self.edits, tuple(each.signature for each in self.interventions), digests
 
     def require_unit_interventions(self, purpose: str) -> None:
         """For what takes the residual apart into heads and neurons, of which other interventions are no part."""
-        if others := [each for each in self.interventions if each.unit is None]:
+        if others := [each for each in self.interventions if not each.unit or each.unit.kind == "feature"]:
             raise WorkbenchError(f"{purpose} cannot account for the intervention {others[0]}. Remove it.")
 
     @property
@@ -123,7 +168,11 @@ class Model:
 
     def call(self, *more: Intervention, **options: Any) -> Pass:
         """A pass that includes this model's edits and interventions, and `more`."""
-        return Pass(updates=self.updates, interventions=self.interventions + more, **options)
+        interventions, wanted = self.interventions + more, []
+        if self.dictionaries:
+            sites = {*options.get("hooks", ()), *(each.site for each in interventions)}
+            wanted = [each for each in self.dictionaries if sites.intersection(each.sites)]
+        return Pass(updates=self.updates, interventions=interventions, dictionaries=wanted, **options)
 
     def input(self, prompt: Prompt, most: int | None = None) -> Input:
         """What the model reads for a prompt, or for the last `most` tokens of it."""
@@ -183,6 +232,7 @@ class Model:
     def identity(self) -> str:
         """The fingerprint, with the edits and interventions that are in force."""
         changes = [*(edit.digest for edit in self.edits if edit.on), *(x.signature for x in self.interventions)]
+        changes += [each.digest for each in self.call().dictionaries]
         return self.fingerprint() + f"+{hashlib.sha256(repr(changes).encode()).hexdigest()[:16]}" * bool(changes)
 
     def fingerprint(self) -> str:

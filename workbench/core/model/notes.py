@@ -1,6 +1,7 @@
-"""The user's notes on neurons, kept with the model."""
+"""The user's notes on neurons and features, kept with the model."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,13 +44,33 @@ def write_notes(path: Path, notes: dict[str, str]) -> None:
     write_json(path, {"format_version": FORMAT_VERSION, "notes": notes})
 
 
-def save_note(model: Model, unit: Unit, text: str) -> None:
-    """An empty text removes the note."""
-    unit.check(model.network.config)
+def _name(model: Model, unit: Unit) -> str:
+    """A feature's name holds its dictionary's, as another dictionary has other features under the same numbers."""
+    return f"{unit}@{model.dictionary(unit.layer).digest}" if unit.kind == "feature" else str(unit)
+
+
+def notes_of(model: Model) -> dict[Unit, str]:
+    """On the units that the model has now."""
+    notes = {}
+    for name, note in read_notes(model).items():
+        with suppress(WorkbenchError):
+            model.check(unit := Unit.parse(name.partition("@")[0]))
+            if _name(model, unit) == name:
+                notes[unit] = note
+    return dict(sorted(notes.items(), key=lambda each: (each[0].layer, each[0].kind, each[0].index)))
+
+
+def _change(model: Model, changed: dict[str, str]) -> None:
     path = _path(model)
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_name(f".{path.name}.lock")):  # another window may be adding its own
-        write_notes(path, {name: note for name, note in (read_notes(model) | {str(unit): text}).items() if note})
+        write_notes(path, {name: note for name, note in (read_notes(model) | changed).items() if note})
+
+
+def save_note(model: Model, unit: Unit, text: str) -> None:
+    """An empty text removes the note."""
+    model.check(unit)
+    _change(model, {_name(model, unit): text})
 
 
 def import_notes(model: Model) -> int:
@@ -59,6 +80,6 @@ def import_notes(model: Model) -> int:
     plain = replace(model, own_notes=None)
     own = read_notes(plain)
     new = {name: note for name, note in read_notes(model).items() if note not in own.get(name, "")}
-    for name, note in new.items():
-        save_note(plain, Unit.parse(name), " / ".join(filter(None, [own.get(name), note])))
+    if new:
+        _change(plain, {name: " / ".join(filter(None, [own.get(name), note])) for name, note in new.items()})
     return len(new)

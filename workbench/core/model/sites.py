@@ -33,9 +33,20 @@ def check_sites(names: Collection[str], config: ModelConfig) -> None:
         raise WorkbenchError(f"This model has no site named {min(unknown)}.")
 
 
+def site_width(name: str, config: ModelConfig) -> int:
+    """How many numbers a token has there, over all heads."""
+    check_sites([name], config)
+    heads, size = site_shapes(config)[name]
+    return max(1, heads) * size
+
+
+Kind = Literal["head", "neuron", "feature"]
+UNIT_SITES: dict[Kind, str] = {"head": "attn.z", "neuron": "mlp.post", "feature": "features"}
+
+
 @dataclass(frozen=True)
 class Unit:
-    kind: Literal["head", "neuron"]
+    kind: Kind
     layer: int
     index: int
 
@@ -44,17 +55,20 @@ class Unit:
 
     @classmethod
     def parse(cls, name: str, kind: str | None = None) -> "Unit":
-        match = re.fullmatch(r"L(\d{1,9})\.?([HN])(\d{1,9})", name.strip().upper())
-        unit = match and cls("head" if match[2] == "H" else "neuron", int(match[1]), int(match[3]))
+        match = re.fullmatch(r"L(\d{1,9})\.?([HNF])(\d{1,9})", name.strip().upper())
+        unit = match and cls(next(x for x in UNIT_SITES if x[0] == match[2].lower()), int(match[1]), int(match[3]))
         if not unit or kind not in (None, unit.kind):
-            raise WorkbenchError(f"{name!r} does not name a {kind or 'unit'}: L4.H11 is a head, and L4.N200 a neuron.")
+            raise WorkbenchError(
+                f"{name!r} does not name a {kind or 'unit'}: L4.H11 is a head, L4.N200 a neuron, and L4.F7 a feature."
+            )
         return unit
 
     @property
     def site(self) -> str:
-        return f"blocks.{self.layer}.{'attn.z' if self.kind == 'head' else 'mlp.post'}"
+        return f"blocks.{self.layer}.{UNIT_SITES[self.kind]}"
 
     def check(self, config: ModelConfig) -> None:
+        """For a head or neuron. A model's `check` knows its features too."""
         count = config.heads if self.kind == "head" else config.mlp_width
         whole = self.kind in ("head", "neuron") and type(self.layer) is type(self.index) is int
         if not (whole and 0 <= self.layer < config.layers and 0 <= self.index < count):

@@ -203,7 +203,7 @@ class Transformer(nn.Module, Declares):
     def run(self, residual: Tensor, call: Pass, start: int = 0, stop: int | None = None, only: Places = ALL) -> Tensor:
         """Take a residual [B, T, D] through blocks start to stop - 1, and return it at `only` these positions."""
         config, layers = self.config, range(self.config.layers)[start:stop]
-        check_sites(call.hooks, config)
+        check_sites(call.hooked_in_network, config)
         rope = rope_table(config, call.positions_of(residual)) if config.positions == "rotary" else None
         # A mask says where each position may look: at all earlier ones, at a sliding window of them, or everywhere.
         kinds = {config.layer_designs[layer].attention for layer in layers}

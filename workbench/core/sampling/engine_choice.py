@@ -143,7 +143,7 @@ class EngineChoice:
         if self._wanted and not all(map(graph_supports, model.interventions)):
             self._wanted = []
             if self._choice != "auto":
-                yield Notice("Only torch can do more to a neuron or head than scale it, so it serves this sample.")
+                yield Notice("Only torch can do more than scale a neuron or head, so it serves this sample.")
             return False
         while self._wanted and self._is_ready(self._wanted[0], may_load):
             try:

@@ -55,7 +55,7 @@ def steering_names(config: ModelConfig) -> list[str]:
 
 def graph_supports(intervention: Intervention) -> bool:
     """The graph has a gain for each head and neuron."""
-    return intervention.is_dial and intervention.operation == "scale"
+    return intervention.is_dial and intervention.operation == "scale" and "features" not in intervention.site
 
 
 def graph_weights(network: Transformer, weights: dict[str, Tensor]) -> dict[str, Tensor]:

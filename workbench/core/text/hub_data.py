@@ -59,11 +59,25 @@ def once_fetched(work: Callable[[], Job[T] | T], *sources: str | Path | None) ->
     return (yield from outcome) if isinstance(outcome, Generator) else outcome
 
 
-def _downloaded(source: str) -> Job[list[Path]]:
-    known = cache_dir() / "datasets" / f"{hashlib.sha256(source.encode()).hexdigest()[:32]}.json"
+def _list_path(source: str) -> Path:
+    return cache_dir() / "datasets" / f"{hashlib.sha256(source.encode()).hexdigest()[:32]}.json"
+
+
+def _at_hand(source: str) -> list[Path]:
     with suppress(WorkbenchError, OSError, KeyError):
-        if all(map(Path.is_file, paths := list(map(Path, read_json_object(known)["files"])))):
+        if all(map(Path.is_file, paths := list(map(Path, read_json_object(_list_path(source))["files"])))):
             return paths
+    return []
+
+
+def is_at_hand(source: str) -> bool:
+    """Whether a data set can be read without the network."""
+    return bool(_at_hand(source))
+
+
+def _downloaded(source: str) -> Job[list[Path]]:
+    if paths := _at_hand(source):
+        return paths
     name, *wanted = source.removeprefix(_PREFIX).split(":")
     about, splits = yield from in_background(f"Looking up {name}", lambda _: _look_up(name))
     files, sizes = _chosen(name, splits, wanted), {each.rfilename: each.size or 0 for each in about.siblings}
@@ -74,7 +88,7 @@ def _downloaded(source: str) -> Job[list[Path]]:
         if (path := (yield from download(name, file, repo_type="dataset", revision=about.sha))) is None:
             raise WorkbenchError(f"The hub lists {file} in {name}, but does not have it.")
         paths.append(path)
-    write_json(known, {"files": list(map(str, paths))})
+    write_json(_list_path(source), {"files": list(map(str, paths))})
     return paths
 
 

@@ -19,7 +19,7 @@ from workbench.core.training.ranks import Ranks, whole
 from workbench.core.training.recipe import Controls, Metrics, Plan, Recipe, Snapshot
 from workbench.core.training.run_folder import RunFolder
 
-_MOST_STEPS_BETWEEN = 500
+MOST_STEPS_BETWEEN = 500
 _SNAPSHOT_SECONDS, _SNAPSHOT_STEPS = 4.0, 10  # both must pass, so that looking stays cheap beside training
 
 
@@ -57,8 +57,6 @@ class Learner(Protocol):
 
     def restore(self, state: dict[str, Tensor], steps_done: int) -> None: ...
 
-    def snapshot(self) -> Transformer: ...
-
     def step(self) -> tuple[float, float, Scores]:
         """One update. Returns the batch's loss, the gradient's norm, and any other figures."""
 
@@ -67,13 +65,38 @@ class Learner(Protocol):
     def probe(self, model: Model, metrics: Metrics, controls: Controls) -> Job[Metrics]: ...
 
 
-class Loop:
-    def __init__(self, run: RunFolder, trainer: Learner, controls: Controls) -> None:
-        self._run, self._trainer, self._controls = run, trainer, controls
-        self._writes = trainer.ranks.is_main
+class Keeper(Protocol):
+    """What a run makes: a model, or a model with a dictionary."""
+
+    def current(self) -> Model: ...
+
+    def save(self, model: Model) -> None: ...
+
+
+class NetworkLearner(Learner, Protocol):
+    def snapshot(self) -> Transformer: ...
+
+
+class ModelKeeper:
+    def __init__(self, run: RunFolder, trainer: NetworkLearner) -> None:
+        self._run, self._trainer = run, trainer
         self._tokenizer = load_json_tokenizer(run.path / "tokenizer.json", run.path.name)
+
+    def current(self) -> Model:
+        trainer = self._trainer
+        return model_of(self._run, trainer.recipe, trainer.snapshot(), trainer.steps_done, self._tokenizer)
+
+    def save(self, model: Model) -> None:
+        save_model(model, self._run.path)
+
+
+class Loop:
+    def __init__(self, run: RunFolder, trainer: Learner, controls: Controls, keeper: Keeper) -> None:
+        self._run, self._trainer, self._controls = run, trainer, controls
+        self._snapshot, self._save = keeper.current, keeper.save
+        self._writes = trainer.ranks.is_main
         self._best, self._began = math.inf, 0.0
-        self._keeps_last = (trainer.recipe.tuning or {}).get("keep") == "last"
+        self._keeps_last = (trainer.recipe.tuning or {}).get("keep") == "last" or bool(trainer.recipe.features)
         self._unwritten: Metrics | None = None
 
     def run(self, plan: Plan, learning_rate: float | None, steps: int | None) -> Job[None]:
@@ -165,7 +188,7 @@ class Loop:
         seconds = round(time.perf_counter() - self._began, 5)
         metrics = Metrics(trainer.steps_done, self._finite(loss), rate, self._finite(norm), seconds, scores=scores)
         at_checkpoint = (steps - trainer.steps_done) % min(
-            _MOST_STEPS_BETWEEN, math.ceil(steps / trainer.checkpoints)
+            MOST_STEPS_BETWEEN, math.ceil(steps / trainer.checkpoints)
         ) == 0
         if at_checkpoint:
             self._unwritten = metrics
@@ -191,7 +214,7 @@ class Loop:
         if self._trainer.steps_done:
             self._save_checkpoint()
             if self._best == math.inf:  # so that the folder opens
-                save_model(self._snapshot(), self._run.path)
+                self._save(self._snapshot())
 
     def _save_checkpoint(self) -> None:
         """Weights and optimizer in one file. Others are thinned only once it is whole."""
@@ -206,12 +229,8 @@ class Loop:
         if loss < self._best or (self._keeps_last and math.isfinite(loss)):
             self._best = loss
             if self._writes:
-                save_model(model, self._run.path)
+                self._save(model)
         return loss, scores
-
-    def _snapshot(self) -> Model:
-        trainer = self._trainer
-        return model_of(self._run, trainer.recipe, trainer.snapshot(), trainer.steps_done, self._tokenizer)
 
     def _finite(self, value: float) -> float:
         if not math.isfinite(value):

@@ -95,6 +95,7 @@ class Recipe:
     checkpoint_mb: int
     changes: tuple[Change, ...] = ()
     tuning: dict[str, Any] | None = None  # a tuning run's options; `context` is then a record's mean length
+    features: dict[str, Any] | None = None  # of a dictionary for `model`; a batch of text is then one read
     model: ModelConfig
 
     def __post_init__(self) -> None:
@@ -173,6 +174,11 @@ class Plan:
     def summary(self) -> str:
         recipe, model = self.recipe, self.recipe.model
         tokens = recipe.last_step * recipe.step_tokens
+        if about := recipe.features:
+            return (
+                f"{about['size']:,} features at {about['writes']}, {about['k']} active: about {recipe.last_step:,} "
+                f"steps, on {self.train_tokens:,} tokens of text, on {self.placement}."
+            )
         if recipe.tuning:
             return (
                 f"{recipe.tuning['method']} ({recipe.tuning['part']}): {self.trainable:,} of {model.parameters:,} "

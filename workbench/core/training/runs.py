@@ -20,7 +20,7 @@ from workbench.core.text.corpus import Corpus
 from workbench.core.text.fact_files import FACTS_FILE, write_facts
 from workbench.core.text.token_store import SPLIT_FILES
 from workbench.core.training.design import Design
-from workbench.core.training.loop import Loop, model_of
+from workbench.core.training.loop import Loop, ModelKeeper, model_of
 from workbench.core.training.planning import FINAL_VALIDATION_TOKENS, corpus_name, describe, plan, prepare
 from workbench.core.training.pretraining import Pretraining
 from workbench.core.training.ranks import Ranks
@@ -44,7 +44,8 @@ def pretrain(
 ) -> Job[Trained]:
     """From where the run stands, with any new rate and length in `changes`."""
     recipe = run.recipe()
-    loop = Loop(run, Pretraining(run, ranks, bf16), controls)
+    learner = Pretraining(run, ranks, bf16)
+    loop = Loop(run, learner, controls, ModelKeeper(run, learner))
     started = describe(recipe, len(run.split().train), ranks.device, bf16, seconds)
     yield from loop.run(started, changes.learning_rate, changes.steps)
     ranks.wait()

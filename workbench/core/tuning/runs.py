@@ -30,7 +30,7 @@ from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.text.hub_data import fetch, located, spelled
 from workbench.core.text.token_store import SPLIT_FILES, encode_corpus
 from workbench.core.training.batches import window_starts
-from workbench.core.training.loop import Loop, model_of
+from workbench.core.training.loop import Loop, ModelKeeper, model_of
 from workbench.core.training.recipe import Controls, Plan, Recipe
 from workbench.core.training.run_folder import EXAMPLES, REWARD_WEIGHTS, START, RunFolder
 from workbench.core.training.trainer import uses_bf16
@@ -219,7 +219,7 @@ def resume_tuning(
         None,
         cost.trainable,
     )
-    yield from Loop(run, tuner, controls or Controls()).run(plan, learning_rate, steps)
+    yield from Loop(run, tuner, controls or Controls(), ModelKeeper(run, tuner)).run(plan, learning_rate, steps)
     best = yield from open_model(run.path, str(where), "fp32")
     loss, scores = yield from tuner.score(best.network, tuner.validation)
     if tuner.options.method == "distill":

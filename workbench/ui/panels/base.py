@@ -209,8 +209,11 @@ class CopyCommand(QPushButton):
     def offer_on(self, model: core.Model, command: str, *arguments: object, **options: object) -> None:
         if model.edits or model.in_training:
             self.withdraw("This model is not on disk as it is now. Export it, and open the export.")
-        elif any(not each.is_dial or each.value is not None for each in model.interventions):
+        elif not all((x.is_dial and x.value is None) or (x.is_steering and x.unit) for x in model.interventions):
             self.withdraw("An intervention holds values that a command cannot name.")
+        elif not all(each.source for each in model.dictionaries):
+            self.withdraw("A dictionary came in a workspace. Export it, and open the export.")
         else:
+            options["features"] = [each.source for each in model.dictionaries]
             options["intervene"] = list(map(str, model.interventions))
             self.offer(command, model.source, *arguments, **options)

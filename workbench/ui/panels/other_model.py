@@ -32,12 +32,18 @@ class OtherModel(QComboBox):
         self.activated.connect(self._pick)
         state.models_changed.connect(self.follow)
 
+    def pick_first(self) -> None:
+        self._picked = ""
+        self.follow()
+
     def _pick(self) -> None:
         self._picked = self.currentText()
 
     def follow(self) -> None:
         model = self._state.model
         self._openers, self._options = {}, {}
+        if model and model.edits and model.interventions:
+            self._openers[f"{model.name}, without its interventions"] = partial(model.with_interventions, ())
         if model and (model.edits or model.interventions):
             self._options[f"{model.name}, unchanged"] = {}
             self._openers[f"{model.name}, unchanged"] = partial(_itself, model.base)

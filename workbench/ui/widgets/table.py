@@ -6,6 +6,7 @@ from typing import Any
 from PySide6.QtCore import QAbstractTableModel, QEvent, QModelIndex, QPersistentModelIndex, Qt, Signal
 from PySide6.QtWidgets import QStyledItemDelegate, QTableView
 
+from workbench.ui.noted import marked, note_on
 from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import literal
 from workbench.ui.widgets.saving import offer_save, save_csv
@@ -44,6 +45,8 @@ class _Model(QAbstractTableModel):
         text = f"{value:.3g}" if isinstance(value, float) else str(value)
         if role == _Role.ForegroundRole:
             return theme.color(_MARKS[text[:1]]) if text[:1] in _MARKS else None
+        if note := note_on(value):
+            return marked(value) if role == _Role.DisplayRole else literal(f"{text}: {note}")
         return text if role == _Role.DisplayRole else literal(text)
 
 

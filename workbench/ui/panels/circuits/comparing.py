@@ -8,6 +8,7 @@ from typing import Any
 from workbench import core
 from workbench.core.circuits.views import Differences, Formation
 from workbench.core.events import Job
+from workbench.ui.noted import About
 from workbench.ui.panels.circuits.page import ONLY_THE_PROMPT, Page
 from workbench.ui.panels.other_model import OtherModel
 from workbench.ui.widgets.basics import STRETCH, Shown, choice, column, heading, hint, holder, label
@@ -70,7 +71,11 @@ class DifferencesPage(Page):
         self.summary.setText(result.summary)
         self.table.set_rows(
             [
-                (f"{x.name} at {result.labels[x.position or 0]}", Shown(ours, ".2f"), Shown(theirs, ".2f"))
+                (
+                    About(f"{x.name} at {result.labels[x.position or 0]}", x.unit),
+                    Shown(ours, ".2f"),
+                    Shown(theirs, ".2f"),
+                )
                 for x, ours, theirs in result.neurons
             ]
         )

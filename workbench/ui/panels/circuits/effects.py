@@ -11,6 +11,7 @@ from PySide6.QtCore import Signal
 
 from workbench import core
 from workbench.core.circuits.views import INPUTS, PATCHED, Effect, Effects, Part, Paths
+from workbench.ui.noted import About
 from workbench.ui.panels.circuits.page import HeadPicker, Page
 from workbench.ui.widgets.basics import STRETCH, Shown, button, choice, column, heading, hint, holder, label, row
 from workbench.ui.widgets.columns import Columns
@@ -65,7 +66,9 @@ class EffectsPage(Page):
     def list_effects(self, ranked: list[Effect], maps: tuple[Effects, ...], name: Callable[[Effect], str]) -> None:
         first, pending = maps[0], sum(each.pending for each in maps)
         self.listed = ranked[:_LISTED]
-        self.table.set_rows([(name(x), _cell(x), "exactly" if x.exact else "estimate") for x in self.listed])
+        self.table.set_rows(
+            [(About(name(x), x.part.unit), _cell(x), "exactly" if x.exact else "estimate") for x in self.listed]
+        )
         self.caption.setText(_READING[first.denoising].format(first.outset.against))
         self.status.setText(
             f"{pending:,} of these are estimates, by the gradient" if pending else f"Exact, in {first.seconds:.2f} s"

@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QCheckBox, QLineEdit, QSlider
 
 from workbench import core
 from workbench.core.circuits.graph_view import Graph, Knockout, Node
+from workbench.ui.noted import About
 from workbench.ui.panels.circuits.graph_canvas import GraphCanvas
 from workbench.ui.panels.circuits.page import Page
 from workbench.ui.widgets.basics import Shown, button, column, heading, hint, holder, label, percent, row
@@ -109,7 +110,7 @@ class GraphPage(Page):
         self.table.set_rows(
             [
                 (
-                    f"{marks.names.get(x.id) or x.part.name} at {labels[x.part.position or 0]}",
+                    About(f"{marks.names.get(x.id) or x.part.name} at {labels[x.part.position or 0]}", x.part.unit),
                     "…" if x.effect is None else Shown(x.effect, "+.2f"),
                 )
                 for x in graph.nodes

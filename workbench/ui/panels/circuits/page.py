@@ -137,7 +137,11 @@ class Page(UpdatedWhenSeen):
 
     def open(self, part: Part | None) -> None:
         """In the panel that explains it."""
-        titles = {"head": "Attention", "attention": "Attention", "neuron": "Memory", "feed-forward": "Memory"}
+        titles = {
+            "head": "Attention",
+            "attention": "Attention",
+            **dict.fromkeys(("neuron", "feature", "feed-forward"), "Memory"),
+        }
         if part:
             self.select(part)
             self.state.panel_wanted.emit(titles.get(part.kind, "Prediction"))

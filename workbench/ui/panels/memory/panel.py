@@ -1,20 +1,27 @@
 from __future__ import annotations
 
-from PySide6.QtWidgets import QCheckBox, QLineEdit
+from contextlib import suppress
+from functools import partial
+
+from PySide6.QtCore import QSignalBlocker
+from PySide6.QtWidgets import QCheckBox
 
 from workbench import core
-from workbench.core.inspection.views import Findings, Memories, Neuron
-from workbench.core.model.sites import Unit
+from workbench.core.errors import WorkbenchError
+from workbench.core.inspection.views import Findings, Memories, NeuronPage
+from workbench.core.model.abilities import Ability
+from workbench.core.model.sites import Kind, Unit
+from workbench.ui import noted
 from workbench.ui.panels.base import AnswerBox, CopyCommand, ModelPanel
 from workbench.ui.panels.memory.neuron_page import NeuronView
+from workbench.ui.panels.memory.search import COLUMNS, SearchPage, cells
 from workbench.ui.state import State
-from workbench.ui.widgets.basics import STRETCH, button, card, column, hint, label, row, tabs
+from workbench.ui.widgets.basics import STRETCH, button, card, choice, column, hint, label, row, tabs
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.heat_map import HeatMap
 from workbench.ui.widgets.table import Table
 
-_COLUMNS = {"Neuron": 84, "Coefficient": 82, "Score": 62, "Promotes": 0}
 _FINDINGS = ("memories active", "top triggers end alike", "value predicts its trigger's next token")
 
 
@@ -24,50 +31,86 @@ class MemoryPanel(ModelPanel):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self.view: Memories | None = None
-        self._asked: tuple[int, int | None] = (-1, None)
+        self._asked: tuple[object, ...] = ()
         self._measured: object = None  # the network that the findings are about
         self.caption, self.copy = label("", "heading", wrap=True), CopyCommand()
-        self.answer, self.one_layer = AnswerBox(state, "Rank by effect on an answer"), QCheckBox("Selected layer only")
-        self.one_layer.setToolTip("List only the neurons of the layer that is marked on the map.")
-        self.table, self.found = Table(_COLUMNS), Table(_COLUMNS)
-        self.map = HeatMap("token", "layer", "strongest coefficient × value norm")
-        self.search, self._search_note = QLineEdit(placeholderText="Which neurons promote a word? Try Paris"), hint()
-        self.search.setToolTip(self.answer.toolTip())
-        self.measure = button(
-            "Measure", "Use the trigger index, building it first if need be.", self._measure, "primary"
+        self.answer, self.one_layer = AnswerBox(state, "The model's answer"), QCheckBox("One layer")
+        self.one_layer.setToolTip("List only the layer that is marked on the map.")
+        self.by = choice(
+            "Rank by the direct effect on the answer's logit, or by how much each writes.", "effect", "size"
         )
+        self.kinds = choice("Features come from a dictionary, which the Features panel makes.", "Neurons", "Features")
+        for box in (self.by, self.kinds):
+            box.setMinimumContentsLength(6)
+        self.table, self.search = Table(COLUMNS), SearchPage(self, lambda: self.kind)
+        self.notes = Table({"Unit": 92, "Note": 0})
+        self.map = HeatMap("token", "layer", "strongest coefficient × value norm")
+        self.measure = button("Measure", "Use the trigger index, as far as it has grown.", self._measure, "primary")
         self.findings = CurvePlot("layer", "share", whole_x=True)
         self.tabs = tabs(
-            Firing=column(row((self.answer, 1), self.one_layer), row((self.caption, 1), self.copy), (self.table, 1)),
+            Firing=column(
+                row(self.by, (self.answer, 1), self.one_layer), row((self.caption, 1), self.copy), (self.table, 1)
+            ),
             By_layer=self.map,
-            Search=column(self.search, self._search_note, (self.found, 1)),
+            Search=self.search,
+            Notes=column(hint("What you have written on this model's units."), (self.notes, 1)),
             Findings=column(
                 row(label("Geva et al. 2021, on this model", "muted"), STRETCH, self.measure), (self.findings, 1)
             ),
         )
-        self.neuron = NeuronView(state)
-        self.set_body(Columns((card(self.tabs), 52), (self.neuron, 48)))
+        self.neuron = NeuronView(self)
+        self.set_body(Columns((card(self.kinds, (self.tabs, 1)), 44), (self.neuron, 56)))
         self.map.cell_chosen.connect(lambda layer, token: state.select(layer=layer, token=token, neuron=None))
-        for table in (self.table, self.found):
-            table.row_chosen.connect(lambda place, table=table: state.select_unit(table.rows[place][0]))
-        for signal in (self.one_layer.toggled, state.prompt_changed, state.answer_changed):
+        for table in (self.table, self.notes):
+            table.row_chosen.connect(lambda place, table=table: state.open_unit(table.rows[place][0]))
+        for signal in (self.one_layer.toggled, self.by.currentIndexChanged, state.prompt_changed, state.answer_changed):
             signal.connect(self.invalidate)
-        self.search.textChanged.connect(self._search)
-        self.neuron.failed.connect(self.fail)
-        self.neuron.index_grew.connect(self._follow_selection)
+        self.kinds.activated.connect(self._choose_kind)
+        self.neuron.triggers.index_grew.connect(self.invalidate)
         state.selection_changed.connect(self._follow_selection)
+        state.notes_changed.connect(self._list_notes)
+        state.features_wanted.connect(self._show_features)
+        self._list_notes()
 
-    def _wanted(self) -> tuple[int, int | None]:
+    @property
+    def kind(self) -> Kind:
+        has_features = self.state.model and self.state.model.dictionaries
+        return "feature" if has_features and self.kinds.currentIndex() else "neuron"
+
+    def _show_features(self) -> None:
+        self.kinds.setCurrentIndex(1)
+        self._choose_kind()
+
+    def _choose_kind(self) -> None:
+        self.state.select(neuron=None)
+        self.invalidate()
+
+    def _selected(self, model: core.Model) -> Unit | None:
+        """A selected feature may belong to a dictionary that has gone."""
+        with suppress(WorkbenchError):
+            if unit := self.state.selection.unit:
+                model.check(unit)
+                return unit
+        return None
+
+    def _wanted(self) -> tuple[int, int | None, Kind]:
         selection = self.state.selection
-        return selection.token, selection.layer if self.one_layer.isChecked() else None
+        if unit := self.state.model and self._selected(self.state.model):
+            with QSignalBlocker(self.kinds):
+                self.kinds.setCurrentIndex(unit.kind == "feature")
+        return selection.token, selection.layer if self.one_layer.isChecked() else None, self.kind
 
     def refresh(self, model: core.Model) -> None:
-        prompt, answer, (token, layer) = self.state.asked, self.state.answer, self._wanted()
-        self.view, self._asked = None, (token, layer)
+        prompt, answer, (token, layer, kind) = self.state.asked, self.state.answer, self._wanted()
+        by = self.by.currentText() if model.network.can(Ability.ADDITIVE_RESIDUAL) else "size"
+        self.view, self._asked = None, (token, layer, kind)
+        self.kinds.setVisible(bool(model.dictionaries))
+        self.answer.setEnabled(by == "effect")
         self.cancel_job("neuron")
-        self.look(lambda: core.memories(model, prompt, token, layer, answer), self._show)
-        self.copy.offer_on(model, "memories", prompt, token=token, layer=layer, answer=answer or None)
-        self._search()
+        self.look(partial(core.memories, model, prompt, token, layer, answer, by, kind), self._show)
+        self.copy.offer_on(model, "memories", prompt, token=token, layer=layer, answer=answer or None, by=by, kind=kind)
+        self.search.search()
+        self.neuron.triggers.follow(model)
         if self._measured is not model.network:
             self.cancel_job("findings")
             self.findings.set_curves([])
@@ -82,45 +125,36 @@ class MemoryPanel(ModelPanel):
         elif self.view:
             self._open_neuron(self.view)
 
+    def _list_notes(self) -> None:
+        self.notes.set_rows([(unit, " ".join(note.split())) for unit, note in noted.notes.items()])
+        self.table.viewport().update()
+
     def _show(self, view: Memories) -> None:
         self.view = view
         self.map.set_matrix(view.strongest, list(map(str, range(len(view.strongest)))), view.labels, view.typical_top)
-        order = f"effect on the logit of “{view.answer}”" if view.answer else "coefficient × value norm"
+        order = f"effect on “{view.answer}”" if view.answer else "coefficient × value norm"
         self.caption.setText(f"On “{view.labels[view.token]}”, by {order}")
-        self.table.set_rows([_cells(neuron, turned=neuron.coefficient < 0) for neuron in view.fired])
+        self.table.set_rows([cells(neuron, turned=neuron.coefficient < 0) for neuron in view.fired])
         self._open_neuron(view)
 
     def _open_neuron(self, view: Memories) -> None:
-        selection, model, prompt = self.state.selection, self.state.model, self.state.asked
-        assert model
-        units = [neuron.unit for neuron in view.fired]
-        unit = (
-            units[0] if selection.neuron is None and units else Unit("neuron", selection.layer, selection.neuron or 0)
-        )
-        self.map.mark(selection.layer, view.token)
+        model, units, layer = self.model, [neuron.unit for neuron in view.fired], self.state.selection.layer
+        spare = Unit(self.kind, layer if self.kind == "neuron" else model.dictionaries[0].layer, 0)
+        unit = self._selected(model) or next(iter(units), spare)
+        self.map.mark(layer, view.token)
         self.table.clearSelection()
         if unit in units:
             self.table.selectRow(units.index(unit))
-        self.look_aside(
-            "neuron", lambda: core.neuron_page(model, prompt, unit), lambda page: self.neuron.show_page(page, model)
-        )
 
-    def _search(self) -> None:
-        model, prompt, word, token = self.state.model, self.state.asked, self.search.text(), self.state.selection.token
+        def show(page: object, whole: bool = True) -> None:
+            if isinstance(page, NeuronPage):
+                self.neuron.show_page(page, model, whole)
 
-        def show(result: tuple[str, list[Neuron]]) -> None:
-            self._search_note.setText(f"Values that point towards “{result[0]}”, by cosine" if result[0] else "")
-            self.found.set_rows([_cells(neuron, turned=False) for neuron in result[1]])
-
-        if model and word.strip():
-            self.look_aside("search", lambda: core.promoters(model, prompt, word, token), show)
-        else:
-            self.cancel_job("search")
-            show(("", []))
+        work = partial(core.neuron_page, model, self.state.asked, unit)
+        self.look_aside("neuron", work, show, on_event=partial(show, whole=False))
 
     def _measure(self) -> None:
-        model = self.state.model
-        assert model
+        model = self.model
         self._measured = model.network
         self.submit("findings", lambda: core.findings(model), self._plot_findings)
 
@@ -133,9 +167,3 @@ class MemoryPanel(ModelPanel):
     def conceal(self) -> None:
         self.view = None
         super().conceal()
-
-
-def _cells(neuron: Neuron, turned: bool) -> tuple[Unit, float, float, str]:
-    """A negative coefficient turns a value round, so that it promotes what it would suppress."""
-    raised = neuron.suppresses if turned else neuron.promotes
-    return neuron.unit, neuron.coefficient, neuron.score, " ".join(text for text, _ in raised[:6])

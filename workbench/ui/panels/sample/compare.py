@@ -27,12 +27,14 @@ class ComparePage(QWidget):
         self._panel = panel
         self.result: list[Contrast] = []
         self.other, self.note = OtherModel(panel.state), hint(_INVITATION)
+        self.cost = label(wrap=True)
+        self.cost.hide()
         self._titles, self.texts = (
             [heading(), heading()],
             [TokenStrip(break_lines=True, captions=True) for _ in range(2)],
         )
         sides = [(column(title, (text, 1)), 1) for title, text in zip(self._titles, self.texts, strict=True)]
-        self.setLayout(column(row(label("Against"), (self.other, 1)), self.note, (row(*sides), 1)))
+        self.setLayout(column(row(label("Against"), (self.other, 1)), self.note, self.cost, (row(*sides), 1)))
 
     def follow(self) -> None:
         self.other.follow()
@@ -46,6 +48,18 @@ class ComparePage(QWidget):
             return core.compare_samples(model, open_other(), prompt, options)
 
         self._panel.submit("sample", work, lambda result: self._show(result, titles))
+        self._panel.cancel_job("cost")
+        self.cost.hide()
+        if model.interventions:
+            self._panel.submit("cost", lambda: core.steering_cost(model), self._show_cost)
+
+    def _show_cost(self, cost: tuple[float, float]) -> None:
+        before, after = cost
+        self.cost.setText(
+            f"The interventions take perplexity on the model's usual text from {before:,.1f} to {after:,.1f} "
+            f"({after / before - 1:+.0%})."
+        )
+        self.cost.show()
 
     def _show(self, result: list[Contrast], titles: tuple[str, str]) -> None:
         self.result = result

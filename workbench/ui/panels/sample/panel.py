@@ -49,6 +49,7 @@ class SamplePanel(ModelPanel):
         self.text.moved.connect(self.look_ahead)
         self.text.started.connect(lambda: self.pages.setCurrentWidget(self.text))
         state.prompt_changed.connect(self.invalidate)
+        state.comparison_wanted.connect(self.guarded(self._compare))
         state.bridge.tasks_changed.connect(self._label_button)
 
     def options(self) -> SampleOptions:
@@ -100,6 +101,11 @@ class SamplePanel(ModelPanel):
         busy = self.has_job("sample")
         self.start.setText("Stop" if busy else "Sample")
         self.step.setEnabled(not busy)
+
+    def _compare(self) -> None:
+        self.pages.setCurrentWidget(self.compare)
+        self.compare.other.pick_first()
+        self.compare.start()
 
     def _toggle(self) -> None:
         if self.has_job("sample"):

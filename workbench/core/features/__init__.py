@@ -1,0 +1,1 @@
+"""Dictionaries of features: training them, measuring them, and their files."""

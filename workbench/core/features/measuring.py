@@ -1,0 +1,54 @@
+"""How much of a site a dictionary explains, and how much of the model's loss it keeps."""
+
+import torch
+from torch import Tensor
+
+from workbench.core.evaluation.loss import token_losses
+from workbench.core.events import Job, Progress
+from workbench.core.model.dictionary import Dictionary, as_vectors
+from workbench.core.model.memo import Shelf
+from workbench.core.model.model import Model
+from workbench.core.model.passes import Hook
+from workbench.core.model.quality import Quality
+
+_ROWS_A_PASS = 8
+_BASELINES = Shelf[tuple[float, float]](8)
+
+
+def _loss(model: Model, rows: Tensor, hooks: dict[str, Hook]) -> Job[float]:
+    losses: list[Tensor] = []
+    for part in model.tensor(rows).split(_ROWS_A_PASS):
+        yield Progress("Measuring the dictionary", len(losses) * _ROWS_A_PASS, len(rows))
+        losses.append(token_losses(model.logits(part[:, :-1], model.call(hooks=hooks)), part[:, 1:]))
+    return float(torch.cat(losses).mean())
+
+
+def quality_of(model: Model, dictionary: Dictionary, rows: Tensor, text: str) -> Job[Quality]:
+    """On ids [rows, T + 1], for the base weights. Each row's first token is left as it is, and out of the figures."""
+    model, (features_site, error_site) = model.base.with_dictionary(dictionary).mixed, dictionary.sites
+    errors, rebuilt, active = list[Tensor](), list[Tensor](), list[Tensor]()
+
+    def drop(error: Tensor) -> None:
+        errors.append(error[:, 1:].clone())
+        error[:, 1:] = 0
+
+    hooks: dict[str, Hook] = {
+        error_site: drop,
+        features_site: lambda x: active.append((x[:, 1:] > 0).sum(-1)),
+        dictionary.writes: rebuilt.append,
+    }
+    spliced = yield from _loss(model, rows, hooks)
+    error, site = torch.cat(errors), torch.cat(rebuilt)
+    actual = as_vectors(site)[:, 1:] + error
+    mean = actual.mean((0, 1))
+
+    def to_the_mean(x: Tensor) -> Tensor:
+        shaped = mean.view(*x.shape[1:-2], 1, -1).to(x.dtype)
+        return torch.cat([x[..., :1, :], shaped.expand_as(x[..., 1:, :])], -2)
+
+    if (baselines := model.memo.get(_BASELINES, key := (dictionary.writes, rows.numpy().tobytes()))) is None:
+        found = (yield from _loss(model, rows, {})), (yield from _loss(model, rows, {dictionary.writes: to_the_mean}))
+        baselines = model.memo.put(_BASELINES, found, key)
+    (own, ablated), unexplained = baselines, error.square().sum() / (actual - mean).square().sum().clamp(min=1e-12)
+    recovered = (ablated - spliced) / ((ablated - own) or 1)
+    return Quality(1 - float(unexplained), float(torch.cat(active).float().mean()), recovered, text=text)
