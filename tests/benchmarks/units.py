@@ -127,4 +127,4 @@ def sentiment(_):
         texts = drain(texts_after(steered, [model.encode(each) for each in PROMPTS * 8], options))
         positive = np.mean([each["label"] == "POSITIVE" for each in judge(texts)])
         before, after = inspection.steering_cost(steered)
-        yield f"{amount:+}: {positive:.0%} of {len(texts)} are positive; perplexity {after / before - 1:+.0%}; {texts[1]!r}"
+        yield f"{amount:+}: {positive:.0%} positive; perplexity {after / before - 1:+.0%}; {texts[1]!r}"

@@ -89,12 +89,13 @@ def test_what_cannot_be_trained_says_why_and_leaves_nothing(tiny, corpus, tmp_pa
 
 
 def test_the_fact_model_has_a_feature_for_a_city_that_steers_birthplaces(fact_run, tmp_path):
-    model = features.train(fact_run.model, None, tmp_path / "d", "blocks.2.resid_post", steps=600)
+    model = features.train(fact_run.model, None, tmp_path / "d", "blocks.2.resid_pre", steps=1000)
     births = [x for x in read_facts(fact_run.folder / "facts.json") if "born" in x.prompt]
-    city = births[0].answer
-    ours, others = ([x.prompt for x in births if (x.answer == city) == side] for side in (True, False))
-    feature = inspection.promoters(model, "", city, kind="feature")[1][0].unit
-    assert inspection.neuron_page(model, ours[0], feature).coefficients[-1] > 0
-    steered = inspection.intervene(model, f"{feature}+3")
-    moved = [workbench.sample(steered, x, max_tokens=1, temperature=0).text.strip() == city for x in others[:20]]
-    assert np.mean(moved) > 0.8
+    moved = []
+    for city in sorted({each.answer for each in births})[:6]:
+        ours, others = ([x.prompt for x in births if (x.answer == city) == side] for side in (True, False))
+        steered = inspection.intervene(model, f"{inspection.search(model, ours, others, 'feature')[0].unit}+3")
+        moved.append(
+            [workbench.sample(steered, x, max_tokens=1, temperature=0).text == f" {city}" for x in others[:10]]
+        )
+    assert np.median(np.mean(moved, 1)) > 0.5

@@ -14,7 +14,7 @@ from workbench.core.text.token_store import Stored
 from workbench.core.training.batches import batch_at
 from workbench.core.training.recipe import Recipe
 
-FIRST_READS = 8  # before the first step. They also give the mean and scale.
+FIRST_READS = 16  # before the first step. They also give the mean and scale.
 
 
 def read_sites(model: Model, rows: Tensor, reads: str, writes: str, scaling: str) -> list[Tensor]:

@@ -40,7 +40,7 @@ from workbench.core.training.recipe import Controls, Metrics, Plan, Recipe
 from workbench.core.training.run_folder import RunFolder
 from workbench.core.training.trainer import uses_bf16
 
-_CONTEXT, _READ_TOKENS, _MOST_TOKENS = 64, 1024, 100_000_000
+_CONTEXT, _READ_TOKENS, _MOST_TOKENS = 64, 512, 100_000_000
 _READING_SHARE = 0.33  # of the time
 _FEATURES_A_CHANNEL, _MOST_ACTIVE = 5, 32
 _BYTES_A_WEIGHT = 32  # with its gradient, Adam's state and copies
@@ -71,7 +71,7 @@ def _paces(model: Model, split: Split, recipe: Recipe, sites: dict[str, str], si
     for _ in range(3):
         yield Progress("Timing this machine")
         began = time.perf_counter()
-        found = read_sites(model.mixed, batch_at(split.train, recipe, 0)[:, :-1], *sites.values())
+        found = read_sites(model.rough, batch_at(split.train, recipe, 0)[:, :-1], *sites.values())
         x, y = found[0].to(_dtype(model)), found[-1]
         keys, values = (each[torch.arange(size, device=x.device) % len(x)].float() for each in (x, y))
         reads.append((read := time.perf_counter()) - began)
@@ -185,7 +185,7 @@ def train_features(
         raise WorkbenchError(f"{run.path} is not the training of a dictionary for these weights.")
     if site and _sites(model, site, "autoencoder")["reads"] not in recipe.features.values() and resume:
         raise WorkbenchError(f"This run is at {recipe.features['writes']}, and a resume cannot change that.")
-    stream = Activations(base.mixed, run.split().train, recipe, _dtype(model))
+    stream = Activations(base.rough, run.split().train, recipe, _dtype(model))
     yield from stream.fill(max(run.checkpoints(), default=0))
     learner, plan = FeatureLearner(run, base, stream), Plan(recipe, model.placement, len(run.split().train), 0, None)
     job = Loop(run, learner, controls, learner).run(plan, options.learning_rate, options.steps)

@@ -10,7 +10,7 @@ from workbench.core.model.sites import Unit
 
 _LEAST_TRIGGERS, _NEAR_TOKENS = 10, 16
 _OFFSETS = {"on": 0, "after": -1, "before": 1}
-_MOST_WORDS, _LEAST_SHARES = {"on": 6, "after": 3, "before": 3}, {"on": 0.3, "after": 0.45, "before": 0.45}
+_MOST_WORDS, _LEAST_SHARES = {"on": 6, "after": 3, "before": 3}, {"on": 0.4, "after": 0.6, "before": 0.6}
 _KIND_SHARE, _NEAR_SHARE, _NEAR_LIFT = 0.8, 0.2, 8
 _KINDS: dict[str, Callable[[str], bool]] = {
     "numbers": lambda text: text.strip().isdigit(),
@@ -41,7 +41,7 @@ def _rule(model: Model, index: TriggerIndex, places: Sequence[int], relation: st
         return Rule(f"{relation} {words}", holds, sum(map(holds, places)) / len(places))
 
     counts = Counter(filter(None, map(word_at, places))).most_common(_MOST_WORDS[relation])
-    common = [word for word, count in counts if count > 1 or len(places) == 1]
+    common = [word for word, count in counts if count >= min(len(places), 2 + len(places) // 24)]
     spelled = {word_at(place): int(ids[place + offset]) for place in reversed(places) if word_at(place)}
     listed = rule(" ".join(model.tokenizer.label(spelled[word]) for word in common), lambda x: word_at(x) in common)
     for name, is_one in _KINDS.items():
@@ -85,7 +85,7 @@ def summary_of(model: Model, index: TriggerIndex | None, unit: Unit) -> Summary:
         claims.insert(0, f"on varied tokens, such as {' '.join(list(tokens)[:4])}")
     if not rules:
         return Summary(", ".join(claims))
-    best, sample = max(rules, key=lambda each: each.share), index.sample(unit)
+    best, sample = rules[0], index.sample(unit)
     covered = sum(weight for _, place, weight in sample if best.holds(place)) / sum(each[2] for each in sample)
     which = "That" if len(claims) == 1 else f"“{best.words.split()[0].capitalize()}”"
     strong = f"{best.share:.0%} of its {len(places)} strongest passages"

@@ -21,9 +21,9 @@ from workbench.core.model.tensor_files import write_tensors
 from workbench.core.text.corpus import Corpus
 
 KEPT = 32  # passages for each unit: so many of the strongest, and as many in the sample
-_BATCH_TOKENS = 1024
+_BATCH_TOKENS = 512  # with more, the allocator hands each large tensor back to the system, which costs a fifth
 _REPORT_SECONDS, _LONGEST_REPORT, _SAVE_SECONDS = 1.0, 15.0, 30.0
-_COUNTED_BATCHES = 8  # neurons' histograms take these, and then one in twice as many
+_SHORT_TEXT, _COUNTED = 16_384, 16  # of a text with more tokens, histograms take one batch in so many
 _COLUMN_BITS = 63  # a passage has at most 64 tokens
 # A float's exponent and first mantissa bit number its half-octave: 1/16, 3/32, 1/8, 3/16... Bin 0 is all below.
 _SIDE_BINS, _SHIFT = 32, 22
@@ -114,7 +114,7 @@ class TriggerIndex:
     def digested(self, batch: int, coefficients: Tensor) -> list[Tensor]:
         """What `add` needs of one site's [passages, T, units]."""
         coefficients = coefficients[:, 1:].float()
-        if len(self.sites) > 1 and batch >= _COUNTED_BATCHES and batch % (2 * _COUNTED_BATCHES):
+        if batch % _COUNTED and len(self.text.order) * self.text.length > _SHORT_TEXT:
             return list(_peaks(coefficients))
         return [*_peaks(coefficients), _histograms(coefficients.flatten(0, 1)), (coefficients > 0).count_nonzero()]
 
@@ -212,7 +212,7 @@ def index_triggers(
             ready = yield from relabel(text.have(first + 1), "Indexing triggers")
             stop = min(first + batch, ready, *(each.read for each in indexes if each.read > first))
             # Passages are only chosen here. What a page shows of them is measured exactly.
-            yield from _read_batch(model.mixed, [each for each in indexes if each.read == first], first, stop)
+            yield from _read_batch(model.rough, [each for each in indexes if each.read == first], first, stop)
             if time.monotonic() > saved + _SAVE_SECONDS:
                 saved = time.monotonic()
                 for each in indexes:

@@ -119,6 +119,9 @@ class Dictionary:
         # A text's first token is an outlier that no dictionary learns from. All of it counts as error.
         features = self.encode(x) * (call.positions_of(x) > 0)[..., None]
         moved = call.site(features_site, features.clone()) - features
+        is_only_read = x.is_cpu and not (moved.requires_grad or call.reaches(error_site) or moved.any())
+        if is_only_read:
+            return written
         change = linear(moved, self.decoder.T) * scaled(x, self.scaling)[1]
         if call.reaches(error_site):
             error = as_vectors(written) - self.reconstruct(x, features)

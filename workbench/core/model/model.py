@@ -16,7 +16,7 @@ from workbench.core.model.edits import Edit, Update
 from workbench.core.model.interventions import Intervention
 from workbench.core.model.memo import Memo, Shelf
 from workbench.core.model.networks import TASK_HEAD, network_with
-from workbench.core.model.packing import HAS_FAST_BF16, packed
+from workbench.core.model.packing import HAS_FAST_BF16, packed, rough
 from workbench.core.model.passes import Pass
 from workbench.core.model.sites import Unit, check_sites, site_shapes
 from workbench.core.model.transformer import Transformer
@@ -24,7 +24,8 @@ from workbench.core.text.json_tokenizer import JsonTokenizer
 from workbench.core.text.prompts import Input, Prompt, Special, text_of
 
 MAX_PROMPT_CHARACTERS = 200_000
-_PACKED, _MIXED, _FINGERPRINT = Shelf[Transformer](), Shelf[Transformer](), Shelf[str]()
+_PACKED, _MIXED, _ROUGH = (Shelf[Transformer]() for _ in range(3))
+_FINGERPRINT = Shelf[str]()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -93,6 +94,11 @@ class Model:
         if not HAS_FAST_BF16:
             return self.packed
         return replace(self, network=self.memo.once(_MIXED, lambda: packed(self.network, torch.bfloat16)))
+
+    @property
+    def rough(self) -> "Model":
+        """Faster again, for reading the activations of much text."""
+        return replace(self, network=self.memo.once(_ROUGH, lambda: rough(self.mixed.network)))
 
     def with_interventions(self, interventions: Sequence[Intervention]) -> "Model":
         """Added directions sum, unless they share a name. Of other changes to one place, the last holds.

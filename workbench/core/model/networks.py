@@ -40,7 +40,9 @@ class FastAttention(Attention):
     def write(self, z: Tensor, call: Pass) -> Tensor:
         if not call.reaches(site := f"{self.name}.result"):
             return super().write(z, call)
-        results = call.site(site, z.transpose(1, 2) @ self.out.weight.T.unflatten(0, z.shape[2:]))
+        results = call.site(
+            site, z.transpose(1, 2).to(self.out.weight.dtype) @ self.out.weight.T.unflatten(0, z.shape[2:])
+        )
         return results.sum(1) + (0 if self.out.bias is None else self.out.bias)
 
 

@@ -41,7 +41,10 @@ class PackedProduct:
         return pack(self._matrix().T)
 
     def forward(self, x: Tensor) -> Tensor:
-        return onednn_linear(x.to(self._dtype), self._ahead, self._bias).float()
+        return self.unwidened(x).float()
+
+    def unwidened(self, x: Tensor, *_: Tensor | None) -> Tensor:
+        return onednn_linear(x.to(self._dtype), self._ahead, self._bias)
 
     def backward(self, gradient: Tensor) -> Tensor:
         return onednn_linear(gradient.to(self._dtype), self._back, None).float()
@@ -80,4 +83,16 @@ def packed(network: Transformer, dtype: torch.dtype = torch.float32) -> Transfor
     if twin.unembedding.numel() >= _WORTH_PACKING:
         # Softmax ignores what all logits share. In GPT-2 that is about -100, beside which bf16 would lose the rest.
         twin.head_product = PackedProduct(twin.unembedding, twin.head_bias, dtype, centred=dtype != torch.float32)
+    return twin
+
+
+def rough(mixed: Transformer) -> Transformer:
+    """A mixed network whose activations stay in bf16 within a block, which saves a tenth. It has no gradient."""
+    products = {name: x.product for name, x in mixed.blocks.named_modules() if isinstance(x, Linear)}
+    if not (fast := {name: x for name, x in products.items() if isinstance(x, PackedProduct)}) or fast != products:
+        return mixed
+    twin = network_with(mixed.config, mixed.state_dict())
+    for name, module in twin.blocks.named_modules():
+        if isinstance(module, Linear):
+            module.product = fast[name].unwidened
     return twin
