@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtWidgets import QApplication, QDialog
@@ -103,6 +104,7 @@ def circuits(app, shoot):
 
 def features(app, shoot):
     app.open_model("gpt2")
+    app.state.change_interventions(partial(app.state.model.with_interventions, ()))
     app.state.set_prompt("The ship was launched in March 1912")
     app.state.set_corpus(Corpus.of(shared("corpora/wikitext2-valid.txt")))
     panel = app.panel("Features")
@@ -112,9 +114,11 @@ def features(app, shoot):
     app.click(panel.start)
     app.settle()
     shoot("features-trained")
-    app.click(panel.shelf.browse)
-    page = app.window.docks.panels["Memory"].neuron
-    app.until(lambda: page.page and page.page.indexed_tokens)
+    page = app.panel("Memory").neuron
+    page.triggers.source.setCurrentIndex(2)
+    page.triggers.start()
+    app.click(app.panel("Features").shelf.browse)
+    app.until(lambda: page.page and page.page.unit.kind == "feature" and page.page.indexed_tokens > 5000)
     app.state.bridge.stop("index")
     app.settle()
     shoot("features-page")

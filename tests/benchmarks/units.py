@@ -61,7 +61,7 @@ def fact_features(scratch):
         shares[city] = np.mean(
             [workbench.sample(steered, x, max_tokens=1, temperature=0).text == f" {city}" for x in others]
         )
-    yield f"the share of other people whom each city's feature moves there: { ({x: round(y, 2) for x, y in shares.items()}) }"
+    yield "other people whom each city's feature moves there: " + ", ".join(f"{x} {y:.0%}" for x, y in shares.items())
 
 
 def against_sae_lens(scratch):

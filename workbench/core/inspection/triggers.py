@@ -1,5 +1,6 @@
 """The trigger index: for every neuron or feature, the passages in which it fires most, and a sample of the rest."""
 
+from collections import defaultdict
 import time
 import zlib
 from collections.abc import Sequence
@@ -22,8 +23,9 @@ from workbench.core.text.corpus import Corpus
 
 KEPT = 32  # passages for each unit: so many of the strongest, and as many in the sample
 _BATCH_TOKENS = 512  # with more, the allocator hands each large tensor back to the system, which costs a fifth
+_MERGED = 8  # batches that join the index at once, after the first few
 _REPORT_SECONDS, _LONGEST_REPORT, _SAVE_SECONDS = 1.0, 15.0, 30.0
-_SHORT_TEXT, _COUNTED = 16_384, 16  # of a text with more tokens, histograms take one batch in so many
+_SHORT_TEXT, _COUNTED = 16_384, 32  # of a text with more tokens, histograms take one batch in so many
 _COLUMN_BITS = 63  # a passage has at most 64 tokens
 # A float's exponent and first mantissa bit number its half-octave: 1/16, 3/32, 1/8, 3/16... Bin 0 is all below.
 _SIDE_BINS, _SHIFT = 32, 22
@@ -37,16 +39,18 @@ def _peaks(coefficients: Tensor) -> tuple[Tensor, Tensor]:
     The column rides in a float's lowest bits, as a maximum is ten times as quick to find without its index.
     """
     columns = torch.arange(coefficients.shape[1], dtype=torch.int32, device=coefficients.device)[:, None]
-    best = coefficients.view(torch.int32).bitwise_and(~_COLUMN_BITS).bitwise_or_(columns).amax(1)
+    best = coefficients.to(torch.float32, copy=True).view(torch.int32).bitwise_and_(~_COLUMN_BITS).bitwise_or_(columns).amax(1)
     return (best & ~_COLUMN_BITS).view(torch.float32), best & _COLUMN_BITS
 
 
 def _histograms(coefficients: Tensor) -> Tensor:
     """[units, bins] for [n, units]."""
     units, bins = coefficients.shape[1], 2 * _SIDE_BINS + 1
-    codes = coefficients.abs().view(torch.int32).bitwise_right_shift_(_SHIFT).sub_(_FIRST_CODE - 1)
+    bits = coefficients.to(torch.float32, copy=True).view(torch.int32)
+    negative = bits >> 31  # all ones, or none
+    codes = bits.bitwise_and_(2**31 - 1).bitwise_right_shift_(_SHIFT).sub_(_FIRST_CODE - 1).clamp_(0, _SIDE_BINS)
     starts = torch.arange(units, dtype=torch.int32, device=codes.device) * bins + _SIDE_BINS
-    codes.clamp_(0, _SIDE_BINS).mul_(coefficients.sign().int()).add_(starts)
+    codes.bitwise_xor_(negative).sub_(negative).add_(starts)
     return codes.flatten().bincount(minlength=units * bins).view(units, bins).int()
 
 
@@ -113,23 +117,24 @@ class TriggerIndex:
 
     def digested(self, batch: int, coefficients: Tensor) -> list[Tensor]:
         """What `add` needs of one site's [passages, T, units]."""
-        coefficients = coefficients[:, 1:].float()
+        coefficients = coefficients[:, 1:]
         if batch % _COUNTED and len(self.text.order) * self.text.length > _SHORT_TEXT:
             return list(_peaks(coefficients))
         return [*_peaks(coefficients), _histograms(coefficients.flatten(0, 1)), (coefficients > 0).count_nonzero()]
 
-    def add(self, found: Sequence[list[Tensor]]) -> None:
-        """The next passages, for all sites at once, so that a pause never leaves the index half changed."""
-        stop, generator = self.read + len(found[0][0]), torch.Generator().manual_seed(self.read)
+    def add(self, found: Sequence[Sequence[list[Tensor]]]) -> None:
+        """The next few batches, for all sites at once, so that a pause never leaves the index half changed."""
+        stop = self.read + sum(len(batch[0]) for batch in found[0])
         starts = torch.from_numpy(self.text.order[self.read : stop] * self.text.length + 1).to(self.places)[:, None]
-        for n, (peaks, columns, *counted) in enumerate(found):
-            chances = (1 - torch.rand(peaks.shape, generator=generator)).to(peaks.device)
+        chances = 1 - torch.rand(len(starts), self.values.shape[1], generator=torch.Generator().manual_seed(self.read))
+        for n, batches in enumerate(found):
+            peaks, columns = (torch.cat([batch[part] for batch in batches]) for part in range(2))
             _merge((self.values[n], self.places[n]), (peaks, starts + columns))
             sample = self.priorities[n], self.sample_values[n], self.sample_places[n]
-            _merge(sample, (peaks.relu().square() / chances, peaks, starts + columns))
-            if counted:
-                self.counts[n] += counted[0]
-                self.active[n] += counted[1]
+            _merge(sample, (peaks.relu().square() / chances.to(peaks.device), peaks, starts + columns))
+            for _, _, counts, active in (batch for batch in batches if len(batch) > 2):
+                self.counts[n] += counts
+                self.active[n] += active
         self.read = stop
 
     def _at(self, unit: Unit) -> tuple[int, int]:
@@ -175,17 +180,18 @@ def _index(model: Model, text: Passages, name: str, sites: list[str], size: int)
     return model.memo.put(_INDEXES, index, name)
 
 
-def _read_batch(model: Model, indexes: Sequence[TriggerIndex], first: int, stop: int) -> Job[None]:
-    text, network, found = indexes[0].text, model.network, dict[str, list[Tensor]]()
+def _read(model: Model, indexes: Sequence[TriggerIndex], first: int, stop: int, batch: int) -> Job[None]:
+    text, network, found = indexes[0].text, model.network, defaultdict[str, list[list[Tensor]]](list)
 
     def digest(index: TriggerIndex, site: str, coefficients: Tensor) -> None:
-        found[site] = index.digested(first * text.length // _BATCH_TOKENS, coefficients)
+        found[site].append(index.digested(first // batch + len(found[site]), coefficients))
 
     call = model.call(hooks={site: partial(digest, index, site) for index in indexes for site in index.sites})
-    residual = network.embed(model.tensor(text.rows(first, stop)), call)
-    for layer in range(1 + max(int(site.split(".")[1]) for site in call.hooks)):
-        yield Progress("Indexing triggers", first, len(text.order))
-        residual = network.run(residual, call, layer, layer + 1)
+    for start in range(first, stop, batch):
+        residual = network.embed(model.tensor(text.rows(start, min(stop, start + batch))), call)
+        for layer in range(1 + max(int(site.split(".")[1]) for site in call.hooks)):
+            yield Progress("Indexing triggers", start, len(text.order))
+            residual = network.run(residual, call, layer, layer + 1)
     for index in indexes:
         if index.read == first:  # unless another job has got there first
             index.add([found[site] for site in index.sites])
@@ -210,9 +216,9 @@ def index_triggers(
                 reported, pause = time.monotonic(), min(_LONGEST_REPORT, 1.3 * pause)
                 yield Indexed(first * (text.length - 1))
             ready = yield from relabel(text.have(first + 1), "Indexing triggers")
-            stop = min(first + batch, ready, *(each.read for each in indexes if each.read > first))
+            stop = min(first + batch * (1 if first < 16 * batch else _MERGED), ready, *(each.read for each in indexes if each.read > first))
             # Passages are only chosen here. What a page shows of them is measured exactly.
-            yield from _read_batch(model.rough, [each for each in indexes if each.read == first], first, stop)
+            yield from _read(model.rough, [each for each in indexes if each.read == first], first, stop, batch)
             if time.monotonic() > saved + _SAVE_SECONDS:
                 saved = time.monotonic()
                 for each in indexes:

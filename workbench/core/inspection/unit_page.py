@@ -89,15 +89,13 @@ def _error(model: Model, reading: Reading, unit: Unit) -> str:
     if unit.kind != "feature":
         return ""
     dictionary = model.dictionary(unit.layer)
-    claims = [
-        f"Its dictionary leaves {1 - x.variance_explained:.0%} of the variance" for x in [dictionary.quality] if x
-    ]
+    claims = [f"{1 - x.variance_explained:.0%} of the variance on {x.text}" for x in [dictionary.quality] if x]
     if len(reading.ids) > 1:
         error, site = reading.sites[dictionary.sites[1]][1:], as_vectors(reading.sites[dictionary.writes][None])[0, 1:]
         share = error.square().sum() / (site - dictionary.decoder_bias).square().sum().clamp(min=1e-12)
-        claims.append(f"{'and' if claims else 'Its dictionary leaves'} {float(share):.0%} on this prompt")
+        claims.append(f"{float(share):.0%} on this prompt")
     longer = f" It learned from texts of {dictionary.context} tokens." * (len(reading.ids) > dictionary.context > 0)
-    return f"{', '.join(claims)} unexplained.{longer}" if claims else ""
+    return f"Left unexplained by its dictionary: {', and '.join(claims)}.{longer}" if claims else ""
 
 
 def neuron_page(model: Model, prompt: Prompt, neuron: Unit) -> Job[NeuronPage]:

@@ -97,8 +97,8 @@ class Dictionary:
 
     @property
     def title(self) -> str:
-        kind = "autoencoder at" if self.reads == self.writes else "transcoder into"
-        return f"{self.size:,} features, {kind} {self.writes}"
+        kind = "autoencoder" if self.reads == self.writes else "transcoder"
+        return f"{self.writes}: {self.size:,} features ({kind})"
 
     def encode(self, x: Tensor) -> Tensor:
         """Coefficients [..., features] for activations [..., inputs]."""

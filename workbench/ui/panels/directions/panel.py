@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from PySide6.QtCore import QSignalBlocker
+from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QPlainTextEdit, QSpinBox
 
 from workbench import core
@@ -48,6 +48,7 @@ class DirectionsPanel(ModelPanel):
         )
         for box in (self.having, self.lacking):
             box.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
+            box.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
             box.setToolTip("The two sets should be alike but for the concept.")
         self.file = FileBox("Or a file of labelled texts", RECORD_SOURCES, RECORD_FILES)
         self.records, self.about = RecordForm(LABELLED_KINDS), hint()

@@ -75,3 +75,6 @@ class SearchPage(QWidget):
     def _show(self, caption: str, found: list[Neuron]) -> None:
         self.caption.setText(caption)
         self.table.set_rows(list(map(cells, found)))
+        self.table.clearSelection()
+        if (unit := self._panel.state.selection.unit) in (units := [each.unit for each in found]):
+            self.table.selectRow(units.index(unit))
