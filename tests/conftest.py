@@ -43,11 +43,21 @@ def tiny(tiny_folder):
     return workbench.load(tiny_folder, device="cpu")
 
 
+def _of_all_workers(tmp_path_factory, name):
+    base = tmp_path_factory.getbasetemp()
+    return (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+
+
+@pytest.fixture
+def shared_home(tmp_path_factory, monkeypatch):
+    """So that a hub model's statistics are measured once."""
+    monkeypatch.setenv("WORKBENCH_HOME", str(_of_all_workers(tmp_path_factory, "shared-home")))
+
+
 @pytest.fixture(scope="session")
 def fact_run(tmp_path_factory):
     """`workbench train facts`, with every default. Workers share one."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "facts"
+    folder = _of_all_workers(tmp_path_factory, "facts")
     with FileLock(folder.with_suffix(".lock")):
         if not (about := folder.with_suffix(".json")).exists():
             run = workbench.train("facts", folder, device="cpu")

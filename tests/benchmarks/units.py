@@ -31,12 +31,12 @@ def wikitext():
 def index(_):
     model, corpus = workbench.load("gpt2", device="cpu"), shared("corpora/wikitext2-test.txt")
     for name, source, until in (("WikiText", corpus, None), ("samples", None, 8000)):
-        job, seconds = core.index_triggers(model, source, 250_000), 0.0
+        job, seconds = core.index_triggers(model, source, 256_000), 0.0
         while True:
             taken, event = timed(lambda job=job: next((x for x in job if isinstance(x, Indexed)), None))
             seconds += taken
             if event is None or event.tokens < 15_000:
-                yield f"{name}: {event.tokens if event else 250_000:,} tokens after {seconds:.1f} s"
+                yield f"{name}: {event.tokens if event else 252_000:,} tokens after {seconds:.1f} s"
             if event is None or event.tokens > (until or np.inf):
                 break
         job.close()

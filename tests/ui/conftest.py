@@ -1,3 +1,4 @@
+from workbench.ui.panels.memory import triggers
 import gc
 
 import pytest
@@ -10,6 +11,7 @@ from workbench.ui.application import start
 @pytest.fixture
 def app(qtbot, monkeypatch, caplog):
     monkeypatch.setattr(QMessageBox, "warning", lambda *_: QMessageBox.StandardButton.Discard)
+    monkeypatch.setattr(triggers, "DEFAULT_INDEX_TOKENS", 3000)
     driver = Driver(start(device="cpu"))
     yield driver
     driver.window.close()

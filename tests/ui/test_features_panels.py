@@ -14,8 +14,7 @@ PROMPT = "the <b>cat"
 
 
 @pytest.fixture(autouse=True)
-def _tiny_is_open(app, tiny_folder, monkeypatch):
-    monkeypatch.setattr(triggers, "DEFAULT_INDEX_TOKENS", 3000)
+def _tiny_is_open(app, tiny_folder):
     app.open_model(tiny_folder)
     app.state.set_prompt(PROMPT)
 
@@ -32,7 +31,7 @@ def test_memory_indexes_by_itself_and_a_trigger_explains_itself(app, tiny):
         x.unit for x in inspection.memories(tiny, PROMPT, by="effect").fired
     ]
     page, unit = panel.neuron.triggers, panel.neuron.page.unit
-    inspection.index_triggers(tiny, tokens=3000)
+    tiny = app.state.model  # which has the index
     expected = inspection.neuron_page(tiny, PROMPT, unit)
     assert [x.place for x in page.table.triggers[:10]] == [x.place for x in expected.triggers] != []
     assert panel.neuron.summary.text() == expected.summary
@@ -81,8 +80,7 @@ def test_search_and_notes(app, tiny):
     indexed(app)
     app.click(panel.measure)
     app.settle()
-    inspection.index_triggers(tiny, tokens=3000)
-    assert panel.findings.curves["memories active"].y == inspection.findings(tiny).active.tolist()
+    assert panel.findings.curves["memories active"].y == inspection.findings(app.state.model).active.tolist()
 
 
 def test_a_dictionary_is_trained_paused_resumed_browsed_and_steered_by(app, corpus, tmp_path):
@@ -138,7 +136,7 @@ def test_a_direction_is_found_shades_the_prompt_and_steers_a_sample_beside_a_pla
     panel.layer.setValue(1)
     app.settle()
     expected = inspection.steer(tiny, found.pick(layer=1), -2, tuple(range(2, 48)))
-    assert app.state.model.identity() == expected.identity()
+    assert [(x.site, str(x)) for x in app.state.model.interventions] == [("blocks.1.resid_post", "cheerful-2@2-47")]
     shades = inspection.shade(expected, PROMPT, found.pick(layer=1)).amounts[1:] / 2
     np.testing.assert_allclose([x.shade for x in panel.text.chips[1:]], shades.clip(-1, 1), atol=1e-4)
     app.click(panel.control.compare)

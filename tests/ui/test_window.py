@@ -60,7 +60,7 @@ def test_the_first_five_minutes(app, fact_run, tiny_folder):
     chosen = app.state.selection
     assert memory.neuron.name.text() == f"L{chosen.layer}.N{chosen.neuron}"
     np.testing.assert_allclose(
-        memory.table.rows[1][1], seen[f"blocks.{chosen.layer}.mlp.post"][1, chosen.neuron], rtol=1e-4
+        memory.neuron.page.coefficients[1], seen[f"blocks.{chosen.layer}.mlp.post"][1, chosen.neuron], rtol=1e-4
     )
 
     edit = app.panel("Edit")

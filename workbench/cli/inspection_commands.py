@@ -19,7 +19,7 @@ Token = Annotated[int, typer.Option(help="The position to look at, from 0; negat
 Answer = Annotated[str, typer.Option(help='A word, or "exact text" in double quotes. Its first token counts.')]
 IndexCorpus = Annotated[Path | None, typer.Option(help="Index this text, and not the model's usual one.")]
 IndexTokens = Annotated[
-    int | None, typer.Option(min=2, help="Index about this many tokens: 250,000 of a corpus, or 8,000 of samples.")
+    int | None, typer.Option(min=2, help="Index this many tokens: by default 256,000 of a corpus, or 8,000 of samples.")
 ]
 UnitKind = Annotated[Literal["neuron", "feature"], typer.Option("--kind", help="Features need --features.")]
 

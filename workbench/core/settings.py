@@ -7,7 +7,7 @@ from typing import Any, get_args, get_type_hints
 from workbench.core.errors import WorkbenchError
 
 MAX_SEED = 2**31 - 1
-DEFAULT_INDEX_TOKENS = 250_000
+DEFAULT_INDEX_TOKENS = 256_000  # 4,000 passages
 PUBLIC_TEXT = "hf:NeelNanda/pile-10k:train"  # the first 10,000 documents of the Pile: web pages, papers and code
 
 

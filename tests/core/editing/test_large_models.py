@@ -12,6 +12,7 @@ from workbench.core.editing.probing import repetition
 from workbench.core.editing.rows import stated_row
 from workbench.core.model.edits import Statement
 
+pytestmark = pytest.mark.usefixtures("shared_home")
 BORN = "{} was born in the city of"
 
 

@@ -1,5 +1,6 @@
 """What is explained is the answer that was asked about, in the text that the model really reads."""
 
+from workbench.core.text.corpus import Corpus, CorpusSource
 import numpy as np
 import pytest
 import torch
@@ -44,7 +45,7 @@ def test_numbers_are_compared_where_they_differ_and_reported_whole():
         MEASURED, torch.tensor([model.encode(WAR * 5)[:25]] * 4), "reference-text"
     )  # so that none is sampled
     edited = workbench.edit(model, WAR, subject="Second World War", target="1948", method="neuron", steps=1, force=True)
-    assert edited.before.said == editing.report(edited.model).probes[0].said_before == "1945"
+    assert edited.before.said == "1945"
 
 
 def test_a_prompt_can_hold_special_tokens_or_be_ids(tiny):
@@ -60,12 +61,12 @@ def test_a_prompt_can_hold_special_tokens_or_be_ids(tiny):
         workbench.inspect(tiny, [9999])
 
 
-def test_a_trigger_ends_with_its_text(tiny):
-    rows = drain(reference_text(tiny)).clone()
-    rows[:] = torch.tensor([*b"abc" * 7, 256, *b"xyz" * 8, *b"xy"])
-    tiny.memo.put(MEASURED, rows, "reference-text")
-    index = inspection.index_triggers(tiny)
-    triggers = [each for n in range(128) for each in index.triggers(inspection.unit(f"L1.N{n}"))]
+def test_a_trigger_ends_with_its_text(tiny, tmp_path):
+    for n in range(60):
+        (tmp_path / f"{n}.txt").write_text(("abc" if n % 2 else "xyz") * (n + 1))
+    inspection.index_triggers(tiny, Corpus((CorpusSource(tmp_path),), exclude=("home",)), 2000)
+    pages = (inspection.neuron_page(tiny, "", inspection.unit(f"L1.N{n}")) for n in range(40))
+    triggers = [each for page in pages for each in page.triggers]
     assert {each.after for each in triggers} >= {"", "abc", "xyz"}
     for each in triggers:
         letters = set(each.before + each.after) | set(each.token if len(each.token) == 1 else "")

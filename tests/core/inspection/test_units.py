@@ -47,7 +47,7 @@ def test_triggers_are_the_peaks_of_different_passages_with_every_token_measured(
     changed = inspection.intervene(
         model.with_edits([Edit((Update(0, torch.ones(1, 128), torch.randn(1, 32)),))]), "L0.H0*0"
     )
-    inspection.index_triggers(changed, text, tokens=47 * 60)  # of the base weights all the same
+    inspection.index_triggers(changed, text, tokens=48 * 60)  # of the base weights all the same
     rows, site = rows_of(text), Unit(kind, 1, 0).site
     everything = torch.cat([inspection.activation(model, row, site) for row in rows])[:, 1:]
     for index in range(0, 64, 5):
@@ -90,7 +90,7 @@ def test_an_index_that_was_stopped_goes_on_in_another_process_to_the_same_end(mo
 
 def test_without_a_corpus_samples_grow_and_start_in_many_ways(tiny):
     few, more = (inspection.index_triggers(tiny, tokens=each).tokens for each in (2000, 9000))
-    assert 2000 <= few < 2100 < 9000 <= more
+    assert (few, more) == (41 * 47, 187 * 47)
     text = inspection.index_triggers(tiny).text
     assert len({bytes(row[:8].astype("uint16")) for row in text.rows(0, 64)}) > 55
 

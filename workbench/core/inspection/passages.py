@@ -97,9 +97,8 @@ def passages_of(model: Model, corpus: Corpus | str | Path | None, tokens: int | 
     elif model.run_folder:
         name, ids = "the run's corpus", Split.open(model.run_folder).train
     else:
-        return Samples(model, length, tokens and -(-tokens // (length - 1)))
-    # A passage's first token does not count.
+        return Samples(model, length, tokens and max(1, tokens // length))
     most = tokens or DEFAULT_INDEX_TOKENS
-    if (length := min(length, len(ids), most + 1)) < 2:
+    if (length := min(length, len(ids), most)) < 2:
         raise WorkbenchError("There is too little text to index.")
-    return Passages(name, ids, length, min(len(ids) // length, -(-most // (length - 1))))
+    return Passages(name, ids, length, min(len(ids), most) // length)

@@ -180,8 +180,8 @@ def _index(model: Model, text: Passages, name: str, sites: list[str], size: int)
     return model.memo.put(_INDEXES, index, name)
 
 
-def _read(model: Model, indexes: Sequence[TriggerIndex], first: int, stop: int, batch: int) -> Job[None]:
-    text, network, found = indexes[0].text, model.network, defaultdict[str, list[list[Tensor]]](list)
+def _read(model: Model, text: Passages, indexes: Sequence[TriggerIndex], first: int, stop: int, batch: int) -> Job[None]:
+    network, found = model.network, defaultdict[str, list[list[Tensor]]](list)
 
     def digest(index: TriggerIndex, site: str, coefficients: Tensor) -> None:
         found[site].append(index.digested(first // batch + len(found[site]), coefficients))
@@ -194,6 +194,7 @@ def _read(model: Model, indexes: Sequence[TriggerIndex], first: int, stop: int, 
             residual = network.run(residual, call, layer, layer + 1)
     for index in indexes:
         if index.read == first:  # unless another job has got there first
+            index.text = text
             index.add([found[site] for site in index.sites])
 
 
@@ -218,7 +219,7 @@ def index_triggers(
             ready = yield from relabel(text.have(first + 1), "Indexing triggers")
             stop = min(first + batch * (1 if first < 16 * batch else _MERGED), ready, *(each.read for each in indexes if each.read > first))
             # Passages are only chosen here. What a page shows of them is measured exactly.
-            yield from _read(model.rough, [each for each in indexes if each.read == first], first, stop, batch)
+            yield from _read(model.rough, text, [each for each in indexes if each.read == first], first, stop, batch)
             if time.monotonic() > saved + _SAVE_SECONDS:
                 saved = time.monotonic()
                 for each in indexes:

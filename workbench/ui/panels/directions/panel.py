@@ -86,7 +86,7 @@ class DirectionsPanel(ModelPanel):
 
     def refresh(self, model: core.Model) -> None:
         if self._network is not model.network:
-            self.forget()
+            self._clear(model.network)
         self._use.setEnabled(self.direction is not None)
         self.save.setEnabled(self.direction is not None)
         self.text.set_chips([])
@@ -95,10 +95,13 @@ class DirectionsPanel(ModelPanel):
         self.reveal()
 
     def forget(self) -> None:
+        self._clear(None)
+
+    def _clear(self, network: object) -> None:
         for kind in ("find", "shade"):
             self.cancel_job(kind)
         self.found = self.direction = None
-        self._network = self.state.model and self.state.model.network
+        self._network = network
         self.plot.set_curves([])
         self.plot.set_marks(())
         self.caption.setText(_INVITATION)
@@ -180,7 +183,7 @@ class DirectionsPanel(ModelPanel):
             return direction
 
         def show(direction: core.Direction) -> None:
-            self.forget()
+            self._clear(model.network)
             self.name.setText(direction.name)
             self._take(direction)
 
