@@ -66,6 +66,31 @@ def look_and_edit(app, shoot, name):
         shoot(f"{name}-{title.lower()}")
 
 
+def walkthrough(app, shoot):
+    app.open_model("gpt2")
+    app.state.set_prompt("The cat sat on the")
+    app.state.select(layer=4, head=11)
+    panel = app.panel("Walkthrough")
+    for kind, zoom in (
+        ("placed", 1),
+        ("softmax", 1),
+        ("scores", 2),
+        ("mask", 2),
+        ("values", 1),
+        ("logits", 0),
+        ("draw", 2),
+    ):
+        panel.zoom.setCurrentIndex(zoom)
+        panel.go([each.kind for each in panel.steps].index(kind))
+        shoot(f"walkthrough-{kind}")
+    theme.apply("dark", 1.0)
+    panel.go(len(panel.steps))
+    app.settle()
+    panel.go(len(panel.steps))
+    shoot("walkthrough-update")
+    theme.apply("light", 1.0)
+
+
 def circuits(app, shoot):
     app.open_model("gpt2")
     panel = app.panel("Circuits")
@@ -309,7 +334,18 @@ def main(folder, *tours):
             widget.grab().save(str(Path(folder) / f"{name}.png"))
 
         try:
-            for tour in (fact_world, gpt2, tokens, inside, circuits, features, editing, sampling, later_panels):
+            for tour in (
+                fact_world,
+                gpt2,
+                tokens,
+                inside,
+                walkthrough,
+                circuits,
+                features,
+                editing,
+                sampling,
+                later_panels,
+            ):
                 if not tours or tour.__name__ in tours:
                     tour(app, shoot)
         finally:

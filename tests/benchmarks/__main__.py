@@ -69,6 +69,7 @@ BENCHMARKS = {
     "keystroke": window.keystroke,
     "vocabulary": window.vocabulary,
     "repaint": window.inspection_repaints,
+    "walkthrough": window.walkthrough_steps,
     "curve": window.long_curve,
     "sweep-tiny": sweep.sweep(None),
     "sweep-medium": sweep.sweep("gpt2-medium"),

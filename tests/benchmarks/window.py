@@ -135,6 +135,22 @@ def vocabulary(_):
         yield f"a jump in {len(page.table.rows):,} rows repaints in {median(times) * 1000:.0f} ms"
 
 
+def walkthrough_steps(_):
+    with opened() as (app, application):
+        app.open_model("gpt2")
+        tokenizer, panel = app.state.model.tokenizer, app.panel("Walkthrough")
+        for count in (64, 128):
+            app.state.set_prompt(tokenizer.decode(tokenizer.encode(next(paragraphs(9000)))[:count]))
+            app.settle()
+            for zoom in range(3):
+                panel.zoom.setCurrentIndex(zoom)
+                times = [
+                    timed(lambda n=n: (panel.go(n), application.processEvents()))[0] for n in range(len(panel.steps))
+                ]
+                name = panel.zoom.tabText(zoom)
+                yield f"{count} tokens, {name}: {median(times) * 1000:.0f} ms, and {max(times) * 1000:.0f} at worst"
+
+
 def inspection_repaints(_):
     from workbench.core.model.sites import Unit
 

@@ -141,6 +141,8 @@ def test_every_job_on_a_model(accelerator, family, dtype, records, corpus, tmp_p
         inspection.steering_cost(inspection.intervene(featured, f"{page.unit}+2@1-")),
         direction := inspection.directions(edited, list("abcd"), list("wxyz")).pick("probe"),
         inspection.shade(inspection.steer(edited, direction, 2), PROMPT, direction),
+        inspection.walk_through(edited, PROMPT, 1, 2),
+        inspection.learning_steps(edited, PROMPT),
         inspection.findings(edited),
         inspection.lens(edited, PROMPT, answer="x"),
         inspection.token_surprise(edited, PROMPT),

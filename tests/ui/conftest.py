@@ -1,4 +1,3 @@
-from workbench.ui.panels.memory import triggers
 import gc
 
 import pytest
@@ -6,6 +5,7 @@ from PySide6.QtWidgets import QMessageBox
 
 from tests.ui.driver import Driver
 from workbench.ui.application import start
+from workbench.ui.panels.memory import triggers
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from workbench.ui import panels
 from workbench.ui.docks import Docks
 
 
-def test_the_rail_holds_eighteen_panels_in_their_groups(app, qtbot):
+def test_the_rail_holds_nineteen_panels_in_their_groups(app, qtbot):
     entries = [*app.window.docks._kinds.values(), *(PanelEntry(name, "", None, "Use") for name in "ABCD")]
     docks = Docks(entries, app.state)
     qtbot.addWidget(docks)
@@ -26,7 +26,7 @@ def test_the_rail_holds_eighteen_panels_in_their_groups(app, qtbot):
         "USE",
     ]
     assert [each.text() for each in shown[2:5]] == ["TRAIN", "Train", "Tune"]
-    assert len(docks.buttons) == 18
+    assert len(docks.buttons) == 19
     assert docks.rail.sizeHint().height() < 660  # what 720 leaves between the menus and the status bar
 
 

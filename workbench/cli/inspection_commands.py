@@ -52,6 +52,30 @@ def attention(
 
 @app.command()
 @grouped
+def walk(
+    model: ModelOptions,
+    prompt: PromptOptions,
+    head: Annotated[str, typer.Option(help="The block and head to open up.")] = "L0.H0",
+    token: Token = -1,
+    learn: Annotated[bool, typer.Option(help="Also take one step of learning, on a copy.")] = False,
+    answer: Answer = "",
+    as_json: Json = False,
+) -> None:
+    """Go through the forward pass one operation at a time. With --json, give every number."""
+    unit = Unit.parse(head, "head")
+    with model.running(prompt) as (opened, run):
+        found = run(core.walk_through(opened, prompt.asked, unit.layer, unit.index, token))
+        steps = found.steps + (run(core.learning_steps(opened, prompt.asked, answer, token)) if learn or answer else [])
+    lines = [
+        f"{x.title}: {x.formula}  [{x.shape}]\n  {x.sentence}\n  {x.working(min(found.token, len(x.rows) - 1), 0)}"
+        for x in steps
+    ]
+    described = [x.record() | {"values": x.values} for x in steps]
+    report(as_json, "\n".join(lines), labels=found.labels, steps=described, drawn=found.drawn)
+
+
+@app.command()
+@grouped
 def heads(
     model: ModelOptions,
     limit: Annotated[int, typer.Option(min=1, help="Print this many of each kind.")] = 8,

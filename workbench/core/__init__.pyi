@@ -97,5 +97,7 @@ from .tuning.runs import is_reward_model as is_reward_model
 from .tuning.runs import judge as judge
 from .tuning.runs import preview as preview
 from .tuning.runs import tune as tune
+from .walkthrough.forward import walk_through as walk_through
+from .walkthrough.learning import learning_steps as learning_steps
 from .workspace import open_workspace as open_workspace
 from .workspace import save_workspace as save_workspace

@@ -8,6 +8,7 @@ from workbench.core.plugins import Plugin
 _PURPOSES = {
     "Tokens": "See how a text is cut into tokens, why, and what it costs.",
     "Train": "Train a small model and watch it learn.",
+    "Walkthrough": "Follow the prompt through the model, one operation at a time, with its real numbers.",
     "Attention": "See which earlier tokens each head of a model reads from.",
     "Memory": "See which feed-forward neurons fire on a token, what triggers them and which words they promote.",
     "Features": "Train or open a sparse dictionary, whose features are often clearer than neurons.",

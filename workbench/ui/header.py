@@ -85,11 +85,8 @@ class Header(QFrame):
         self._predict()
 
     def _append(self, place: int) -> None:
-        if self.prediction and self._state.model:
-            token = self.prediction.likeliest[place].id
-            text = self._state.model.tokenizer.decode([token])
-            is_special = bool(self._state.model.tokenizer.special_pattern.fullmatch(text))
-            self._state.set_prompt(self._state.prompt + text, self._state.special or is_special)
+        if self.prediction:
+            self._state.append_token(self.prediction.likeliest[place].id)
 
     def _predict(self) -> None:
         model, prompt, bridge = self._state.model, self._state.asked, self._state.bridge

@@ -94,6 +94,13 @@ class State(QObject):
             self.selection = replace(self.selection, token=-1)
             self.prompt_changed.emit()
 
+    def append_token(self, token: int) -> None:
+        if self.model:
+            text = self.model.tokenizer.decode([token])
+            self.set_prompt(
+                self.prompt + text, self.special or bool(self.model.tokenizer.special_pattern.fullmatch(text))
+            )
+
     def set_corpus(self, corpus: Corpus | str) -> None:
         self.corpus = corpus
         self.corpus_changed.emit()

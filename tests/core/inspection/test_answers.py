@@ -1,6 +1,5 @@
 """What is explained is the answer that was asked about, in the text that the model really reads."""
 
-from workbench.core.text.corpus import Corpus, CorpusSource
 import numpy as np
 import pytest
 import torch
@@ -8,8 +7,8 @@ import torch
 import workbench
 from tests.support import load_reference
 from workbench import WorkbenchError, editing, inspection
-from workbench.core.events import drain
-from workbench.core.inspection.reference_text import MEASURED, reference_text
+from workbench.core.inspection.reference_text import MEASURED
+from workbench.core.text.corpus import Corpus, CorpusSource
 
 EIFFEL, WAR = "The Eiffel Tower is located in the city of", "The Second World War ended in"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -67,7 +66,7 @@ def test_a_trigger_ends_with_its_text(tiny, tmp_path):
     inspection.index_triggers(tiny, Corpus((CorpusSource(tmp_path),), exclude=("home",)), 2000)
     pages = (inspection.neuron_page(tiny, "", inspection.unit(f"L1.N{n}")) for n in range(40))
     triggers = [each for page in pages for each in page.triggers]
-    assert {each.after for each in triggers} >= {"", "abc", "xyz"}
+    assert {each.after for each in triggers} >= {"", "abc", "bc"}
     for each in triggers:
         letters = set(each.before + each.after) | set(each.token if len(each.token) == 1 else "")
         assert letters <= set("abc") or letters <= set("xyz")

@@ -40,14 +40,14 @@ def coefficients(model, text, unit):
 
 
 def rows_of(path):
-    return [path.read_text()[at : at + 48] for at in range(0, 48 * 60, 48)]
+    return [path.read_text()[at : at + 48] for at in range(0, 48 * 63, 48)]
 
 
 def test_triggers_are_the_peaks_of_different_passages_with_every_token_measured(model, kind, text):
     changed = inspection.intervene(
         model.with_edits([Edit((Update(0, torch.ones(1, 128), torch.randn(1, 32)),))]), "L0.H0*0"
     )
-    inspection.index_triggers(changed, text, tokens=48 * 60)  # of the base weights all the same
+    inspection.index_triggers(changed, text)  # of the base weights all the same
     rows, site = rows_of(text), Unit(kind, 1, 0).site
     everything = torch.cat([inspection.activation(model, row, site) for row in rows])[:, 1:]
     for index in range(0, 64, 5):
@@ -65,7 +65,7 @@ def test_triggers_are_the_peaks_of_different_passages_with_every_token_measured(
                 expected = [0, *everything[row, :, index].tolist()][column:][: len(each.tokens)]
                 assert each.coefficients == pytest.approx(expected, abs=1e-4)
                 assert low - 1e-4 < each.coefficient / peaks.max() < high + 1e-4
-        assert sum(count for _, count in page.histogram) == page.indexed_tokens == 47 * 60
+        assert sum(count for _, count in page.histogram) == page.indexed_tokens == 47 * 63
         beyond = sum(count for edge, count in page.histogram if edge >= 0.375)
         assert abs(beyond - (everything[..., index] >= 0.375).sum()) <= 1  # one may round across the edge
     if kind == "neuron":

@@ -4,6 +4,8 @@ from dataclasses import replace
 import pytest
 import torch
 
+import workbench
+from tests.support import worst_kl
 from workbench.core.evaluation import likelihood
 from workbench.core.events import drain
 from workbench.core.model import packing
@@ -39,3 +41,10 @@ def test_packed_texts_score_as_they_do_alone(positions, shared, tiny, monkeypatc
         alone = model.logits([prompt + answer[:-1]])[0, len(prompt) - 1 :].log_softmax(-1)
         assert scored.log_probability == pytest.approx(alone[range(len(answer)), answer].sum().item(), abs=1e-3)
         assert scored.likeliest == alone.argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "EleutherAI/pythia-70m"])
+def test_text_is_read_in_bf16_only_where_that_is_close(name):
+    model = workbench.load(name, device="cpu", dtype="fp32")
+    ids = [model.encode("The committee met on Tuesday, and agreed that the old bridge should be closed until spring.")]
+    assert worst_kl(model.logits(ids), model.rough.logits(ids)) < 0.01

@@ -25,7 +25,7 @@ def _loss(model: Model, rows: Tensor, hooks: dict[str, Hook]) -> Job[float]:
 
 def quality_of(model: Model, dictionary: Dictionary, rows: Tensor, text: str) -> Job[Quality]:
     """On ids [rows, T + 1], for the base weights. Each row's first token is left as it is, and out of the figures."""
-    model, (features_site, error_site) = model.base.with_dictionary(dictionary).mixed, dictionary.sites
+    model, (features_site, error_site) = model.base.with_dictionary(dictionary).rough, dictionary.sites
     errors, rebuilt, active = list[Tensor](), list[Tensor](), list[Tensor]()
 
     def drop(error: Tensor) -> None:

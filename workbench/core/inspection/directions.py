@@ -127,7 +127,7 @@ def find_directions(
         x = x[min(1, len(x) - 1) :]
         return torch.stack([x.mean(0), x[rng.randrange(len(x))]]).cpu()
 
-    found = yield from over_texts(plain.mixed, texts, sites, mean_and_one_token, "Reading the texts")
+    found = yield from over_texts(plain.rough, texts, sites, mean_and_one_token, "Reading the texts")
     labels, means, probes, scores = np.arange(len(texts)) < len(sets[0]), [], [], []
 
     def sized(layer: int, towards: Tensor, middle: Tensor, x: Tensor) -> Direction:

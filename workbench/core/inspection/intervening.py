@@ -42,7 +42,7 @@ def usual_size(model: Model, unit: Unit) -> Job[float]:
     def measured() -> Job[Tensor]:
         texts = (yield from reference_text(model))[:_USUAL_ROWS].tolist()
         (peaks,) = yield from over_texts(
-            model.base.mixed, texts, [unit.site], lambda x: x[1:].amax(0), "Measuring sizes"
+            model.base.rough, texts, [unit.site], lambda x: x[1:].amax(0), "Measuring sizes"
         )
         return torch.stack(peaks).amax(0).cpu()
 

@@ -20,6 +20,7 @@ from workbench.core.text.corpus import Corpus
 from workbench.core.text.hub_data import is_at_hand
 from workbench.core.text.token_store import Split, Stored, encode_corpus
 
+_MOST_IDS = 2**31 - 1  # the index keeps places as int32
 _FIRST_SAMPLES, _LATER_SAMPLES, _FEW_SAMPLES = 32, 96, 128  # passages
 
 
@@ -34,14 +35,14 @@ def default_corpus() -> str | None:
 
 
 class Passages:
-    """Laid end to end in `ids`. They are read in a shuffled order, so that the first few are already varied."""
+    """Laid end to end in `ids`. Some are drawn from all over it, so that the first few are already varied."""
 
     are_apart = False  # whether each is a text of its own
 
     def __init__(self, name: str, ids: Stored, length: int, count: int) -> None:
         self.name, self.ids, self.length = name, ids, length
-        self.order = np.random.default_rng(0).permutation(count)
-        self.key = f"{length}-{hashlib.sha256(ids[: count * length].data).hexdigest()[:16]}"
+        self.order = np.random.default_rng(0).choice(min(len(ids), _MOST_IDS) // length, count, replace=False)
+        self.key = f"{length}-{hashlib.sha256(self.order.tobytes() + self.rows(0, count).tobytes()).hexdigest()[:16]}"
 
     def rows(self, first: int, stop: int) -> np.ndarray:
         """Ids [passages, length], of a stretch of the order."""
@@ -101,4 +102,4 @@ def passages_of(model: Model, corpus: Corpus | str | Path | None, tokens: int | 
     most = tokens or DEFAULT_INDEX_TOKENS
     if (length := min(length, len(ids), most)) < 2:
         raise WorkbenchError("There is too little text to index.")
-    return Passages(name, ids, length, min(len(ids), most) // length)
+    return Passages(name, ids, length, min(len(ids), most, _MOST_IDS) // length)

@@ -1,8 +1,8 @@
 """The trigger index: for every neuron or feature, the passages in which it fires most, and a sample of the rest."""
 
-from collections import defaultdict
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -39,7 +39,13 @@ def _peaks(coefficients: Tensor) -> tuple[Tensor, Tensor]:
     The column rides in a float's lowest bits, as a maximum is ten times as quick to find without its index.
     """
     columns = torch.arange(coefficients.shape[1], dtype=torch.int32, device=coefficients.device)[:, None]
-    best = coefficients.to(torch.float32, copy=True).view(torch.int32).bitwise_and_(~_COLUMN_BITS).bitwise_or_(columns).amax(1)
+    best = (
+        coefficients.to(torch.float32, copy=True)
+        .view(torch.int32)
+        .bitwise_and_(~_COLUMN_BITS)
+        .bitwise_or_(columns)
+        .amax(1)
+    )
     return (best & ~_COLUMN_BITS).view(torch.float32), best & _COLUMN_BITS
 
 
@@ -180,7 +186,9 @@ def _index(model: Model, text: Passages, name: str, sites: list[str], size: int)
     return model.memo.put(_INDEXES, index, name)
 
 
-def _read(model: Model, text: Passages, indexes: Sequence[TriggerIndex], first: int, stop: int, batch: int) -> Job[None]:
+def _read(
+    model: Model, text: Passages, indexes: Sequence[TriggerIndex], first: int, stop: int, batch: int
+) -> Job[None]:
     network, found = model.network, defaultdict[str, list[list[Tensor]]](list)
 
     def digest(index: TriggerIndex, site: str, coefficients: Tensor) -> None:
@@ -217,7 +225,11 @@ def index_triggers(
                 reported, pause = time.monotonic(), min(_LONGEST_REPORT, 1.3 * pause)
                 yield Indexed(first * (text.length - 1))
             ready = yield from relabel(text.have(first + 1), "Indexing triggers")
-            stop = min(first + batch * (1 if first < 16 * batch else _MERGED), ready, *(each.read for each in indexes if each.read > first))
+            stop = min(
+                first + batch * (1 if first < 16 * batch else _MERGED),
+                ready,
+                *(each.read for each in indexes if each.read > first),
+            )
             # Passages are only chosen here. What a page shows of them is measured exactly.
             yield from _read(model.rough, text, [each for each in indexes if each.read == first], first, stop, batch)
             if time.monotonic() > saved + _SAVE_SECONDS:

@@ -137,11 +137,11 @@ def neuron_page(model: Model, prompt: Prompt, neuron: Unit) -> Job[NeuronPage]:
         for high, low in pairwise(_BANDS)
     }
     found = yield from _triggers(model, index, unit, taken)
-    return replace(
-        page,
-        triggers=sorted((found[place] for place in top), key=lambda each: -each.coefficient),
-        bands=[Band(*edges, [found[place] for place in places]) for edges, places in bands.items() if places],
-    )
+    # Measured exactly, one that barely made a dictionary's top k in the index may turn out not to fire.
+    fired = {place: each for place, each in found.items() if each.coefficient > 0}
+    banded = (Band(*edges, [fired[x] for x in places if x in fired]) for edges, places in bands.items())
+    strongest_first = sorted((fired[x] for x in top if x in fired), key=lambda each: -each.coefficient)
+    return replace(page, triggers=strongest_first, bands=[each for each in banded if each.triggers])
 
 
 def similar_units(model: Model, unit: Unit) -> Job[Relatives]:
@@ -190,7 +190,7 @@ def _feeders(model: Model, unit: Unit, ids: list[int]) -> list[tuple[Unit, float
 def trigger_causes(model: Model, unit: Unit, trigger: Trigger) -> Job[Causes]:
     """Which earlier tokens a trigger needs, by removing each, and which heads and neurons feed it."""
     model.check(unit)
-    if not (index := index_of(model, unit)) or not 0 < trigger.place < len(index.text.order) * index.text.length:
+    if not (index := index_of(model, unit)) or not 0 < trigger.place < len(index.text.ids):
         raise WorkbenchError("That trigger is not from this model's index.")
     model, ids = model.base, _passage(index, trigger.place)
     removed = range(max(1, len(ids) - 1 - _REMOVED), len(ids) - 1)

@@ -16,7 +16,7 @@ from workbench.core.model.edits import Edit, Update
 from workbench.core.model.interventions import Intervention
 from workbench.core.model.memo import Memo, Shelf
 from workbench.core.model.networks import TASK_HEAD, network_with
-from workbench.core.model.packing import HAS_FAST_BF16, packed, rough
+from workbench.core.model.packing import HAS_FAST_BF16, is_close, packed, rough
 from workbench.core.model.passes import Pass
 from workbench.core.model.sites import Unit, check_sites, site_shapes
 from workbench.core.model.transformer import Transformer
@@ -97,8 +97,13 @@ class Model:
 
     @property
     def rough(self) -> "Model":
-        """Faster again, for reading the activations of much text."""
-        return replace(self, network=self.memo.once(_ROUGH, lambda: rough(self.mixed.network)))
+        """Faster again, for reading much text. Where bf16 proves too coarse, as for Pythia, it is `packed`."""
+
+        def chosen() -> Transformer:
+            twin = rough(self.mixed.network)
+            return twin if is_close(twin, self.network) else self.packed.network
+
+        return replace(self, network=self.memo.once(_ROUGH, chosen))
 
     def with_interventions(self, interventions: Sequence[Intervention]) -> "Model":
         """Added directions sum, unless they share a name. Of other changes to one place, the last holds.

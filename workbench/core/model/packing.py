@@ -15,10 +15,12 @@ from torch import Tensor
 
 from workbench.core.model.devices import free_bytes
 from workbench.core.model.networks import network_with
+from workbench.core.model.passes import Pass
 from workbench.core.model.products import Linear, onednn_linear, onednn_works, pack
 from workbench.core.model.transformer import Transformer
 
 HAS_FAST_BF16 = any(torch.cpu.get_capabilities().get(each) for each in ("avx512_bf16", "amx_bf16"))
+_TRIAL_TOKENS, _CLOSE = 32, 0.04
 _WORTH_PACKING = 200_000  # entries; a smaller matrix stays in cache anyway
 
 
@@ -95,4 +97,15 @@ def rough(mixed: Transformer) -> Transformer:
     for name, module in twin.blocks.named_modules():
         if isinstance(module, Linear):
             module.product = fast[name].unwidened
+    twin.head_product = mixed.head_product
     return twin
+
+
+def is_close(twin: Transformer, network: Transformer) -> bool:
+    """Whether the last residuals of a trial text agree. The first token's is left out, as it would hide the rest."""
+    if twin is network:
+        return True
+    config = network.config
+    ids = torch.arange(300, 300 + min(_TRIAL_TOKENS, config.context), device=network.device)[None] % config.vocab_size
+    ours, exact = (each.run(each.embed(ids, Pass()), Pass())[0, 1:] for each in (twin, network))
+    return bool((ours - exact).norm() <= _CLOSE * (exact - exact.mean(0)).norm())

@@ -5,6 +5,7 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QSplitter, QWidget
 
 from workbench.ui.theme import GAP, theme
+from workbench.ui.widgets.basics import Item, column
 
 _NARROW = 860
 
@@ -44,3 +45,14 @@ class Columns(QSplitter):
         self._stack.setVisible(self._narrow)
         self._stack.setSizes([1000] * self._stack.count())
         self.setSizes([3500, 6500] if self._narrow else [0, *(share * 100 for _, share in self._cards)])
+
+
+class Fitted(QWidget):
+    """A panel's body that fits the window. Wrapped text would make it as tall as every plot would like to be."""
+
+    def __init__(self, *items: Item) -> None:
+        super().__init__()
+        self.setLayout(column(*items))
+
+    def heightForWidth(self, width: int) -> int:
+        return -1

@@ -12,7 +12,8 @@ from PySide6.QtCore import Signal
 from workbench import core
 from workbench.core.circuits.views import INPUTS, PATCHED, Effect, Effects, Part, Paths
 from workbench.ui.noted import About
-from workbench.ui.panels.circuits.page import HeadPicker, Page
+from workbench.ui.panels.circuits.page import Page
+from workbench.ui.panels.head_picker import HeadPicker
 from workbench.ui.widgets.basics import STRETCH, Shown, button, choice, column, heading, hint, holder, label, row
 from workbench.ui.widgets.columns import Columns
 from workbench.ui.widgets.grid_map import GridMap

@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QHideEvent, QShowEvent
-from PySide6.QtWidgets import QSpinBox, QStackedWidget, QWidget
+from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from workbench import core
 from workbench.core.circuits.views import Part
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Notice
-from workbench.core.model.sites import Unit
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.circuits.form import ContrastForm
-from workbench.ui.state import State
-from workbench.ui.widgets.basics import STRETCH, button, column, hint, holder, label, row
+from workbench.ui.widgets.basics import STRETCH, button, column, hint, holder, row
 from workbench.ui.widgets.when_seen import UpdatedWhenSeen
 
 ONLY_THE_PROMPT = "This page uses the prompt, and not the contrast."
@@ -145,35 +143,3 @@ class Page(UpdatedWhenSeen):
         if part:
             self.select(part)
             self.state.panel_wanted.emit(titles.get(part.kind, "Prediction"))
-
-
-class HeadPicker(QWidget):
-    """The selected head, which all panels share."""
-
-    def __init__(self, state: State, text: str, on_change: Callable[[], None]) -> None:
-        super().__init__()
-        self._state, self._on_change = state, on_change
-        self.layer, self.index = QSpinBox(prefix="layer "), QSpinBox(prefix="head ")
-        self.setLayout(row(label(text), self.layer, self.index))
-        self._shown: Unit | None = None
-        for box in (self.layer, self.index):
-            box.setToolTip("Choose the head here, or click it under Patching.")
-            box.valueChanged.connect(lambda: state.select_unit(Unit("head", self.layer.value(), self.index.value())))
-        self._follow()
-        for signal in (state.selection_changed, state.model_changed):
-            signal.connect(self._follow)
-
-    @property
-    def head(self) -> Unit:
-        return Unit("head", self._state.selection.layer, self._state.selection.head)
-
-    def _follow(self) -> None:
-        if model := self._state.model:
-            config, head = model.network.config, self.head
-            for box, count, value in ((self.layer, config.layers, head.layer), (self.index, config.heads, head.index)):
-                with QSignalBlocker(box):
-                    box.setMaximum(count - 1)
-                    box.setValue(value)
-        earlier, self._shown = self._shown, self.head
-        if earlier not in (None, self._shown):
-            self._on_change()

@@ -2,8 +2,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from PySide6.QtWidgets import QWidget
-
 from workbench import core
 from workbench.core.model.abilities import Ability
 from workbench.ui.panels.base import CopyCommand, ModelPanel
@@ -15,12 +13,7 @@ from workbench.ui.panels.circuits.weights_page import WeightsPage
 from workbench.ui.state import State
 from workbench.ui.theme import GAP
 from workbench.ui.widgets.basics import column, holder, tabs
-
-
-class _Body(QWidget):
-    def heightForWidth(self, width: int) -> int:
-        """Or its wrapped text would make the panel as tall as every plot would like to be, and scroll."""
-        return -1
+from workbench.ui.widgets.columns import Fitted
 
 
 class CircuitsPanel(ModelPanel):
@@ -36,9 +29,7 @@ class CircuitsPanel(ModelPanel):
         self.pages = tabs(**pages, Two_models=self.two, Checkpoints=self.formation)
         self._all = [*pages.values(), self.two, self.formation]
         self.pages.setCornerWidget(self.copy)
-        body = _Body()
-        body.setLayout(column(self.form, (holder(column(self.pages, margin=GAP), "card"), 1)))
-        self.set_body(body)
+        self.set_body(Fitted(self.form, (holder(column(self.pages, margin=GAP), "card"), 1)))
         self.form.changed.connect(self._ask_again)
         self.patching.paths_wanted.connect(lambda: self.pages.setCurrentWidget(self.paths))
 

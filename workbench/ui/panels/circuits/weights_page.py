@@ -9,7 +9,8 @@ from typing import Any
 from workbench import core
 from workbench.core.circuits.views import INPUTS, HeadWeights
 from workbench.core.model.sites import Unit
-from workbench.ui.panels.circuits.page import ONLY_THE_PROMPT, HeadPicker, Page
+from workbench.ui.panels.circuits.page import ONLY_THE_PROMPT, Page
+from workbench.ui.panels.head_picker import HeadPicker
 from workbench.ui.widgets.basics import choice, column, heading, hint, holder, row
 from workbench.ui.widgets.grid_map import GridMap
 from workbench.ui.widgets.table import Table

@@ -1,0 +1,1 @@
+"""The forward pass one operation at a time, with its real numbers, and one step of learning."""
