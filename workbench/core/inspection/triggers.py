@@ -177,7 +177,12 @@ def index_of(model: Model, unit: Unit | None = None) -> TriggerIndex | None:
 
 def _index(model: Model, text: Passages, name: str, sites: list[str], size: int) -> TriggerIndex:
     index = model.memo.get(_INDEXES, name)
-    if index and index.text.key == text.key and index.read <= (len(text.order)):
+    # Samples that were cleared from the cache have the same key, and are yet to be made again.
+    if (
+        index
+        and index.text.key == text.key
+        and np.array_equal(index.text.rows(0, index.read), text.rows(0, index.read))
+    ):
         index.text = text
         return index
     path = None if model.in_training else cache_path(model, f"triggers-{name}-{text.key}")
