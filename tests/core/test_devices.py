@@ -84,6 +84,7 @@ def test_every_operation_with_values_from_the_cpu(accelerator, dtype, tiny_folde
     torch.testing.assert_close(*logits, atol=0.1 * float(logits[0].abs().max()) if dtype == "bf16" else 1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("accelerator", ["cuda"], indirect=True)
 def test_the_doctors_check_runs_each_main_job_beside_the_cpu(accelerator):
     device, rows = drain(core.check_device())
     assert device == accelerator.kind
@@ -105,7 +106,11 @@ def test_the_doctors_check_names_a_job_that_differs_or_fails(cuda):
     assert verdicts["triggers"] == ("fails", "RuntimeError: no kernel")
 
 
-@pytest.mark.parametrize(("family", "dtype"), [("gpt2", "fp32"), ("qwen3", "fp32"), ("pythia", "bf16")])
+@pytest.mark.parametrize(
+    ("accelerator", "family", "dtype"),
+    [("cuda", "gpt2", "fp32"), ("mps", "qwen3", "fp32"), ("cuda", "pythia", "bf16")],
+    indirect=["accelerator"],
+)
 def test_every_job_on_a_model(accelerator, family, dtype, records, corpus, tmp_path):
     with torch._C.DisableTorchFunction():
         save_tiny(family, tmp_path / "model")
