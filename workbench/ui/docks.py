@@ -7,11 +7,13 @@ from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QGuiApplication, QKeySequence, QShortcut
 from PySide6.QtWidgets import QDockWidget, QMainWindow, QPushButton, QScrollArea, QSizePolicy, QWidget
 
+from workbench.core.errors import WorkbenchError
 from workbench.core.plugins import PanelEntry
 from workbench.core.upkeep import record_failure
 from workbench.ui.panels.base import Panel
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, column, holder, label, scrolling
+from workbench.ui.widgets.controls import typed
 
 _GROUPS = ("Text", "Train", "Look inside", "Change", "Use")  # by what the user is doing
 
@@ -85,23 +87,31 @@ class Docks(QMainWindow):
         return self._foreign | {title: state for title, state in own.items() if state}
 
     def restore(self, states: dict[str, Any]) -> None:
+        """Only the panels that are named change. An empty state resets one."""
         self._build(states)
-        self._foreign = {title: state for title, state in states.items() if title not in self.panels}
-        for title in states.keys() - self._foreign.keys():
+        foreign = {title: state for title, state in states.items() if title not in self.panels}
+        self._foreign |= foreign
+        faults = []
+        for title in (each for each in states if isinstance(self.panels.get(each), Panel)):
             try:
-                self.panels[title].restore_state(states[title])
-            except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-                self._state.failed.emit(f"What the workspace holds for {title} is damaged ({error!r:.200}).")
-        if self._foreign:
-            self._state.notice.emit(
-                f"The workspace also holds panels that are not here: {', '.join(self._foreign)[:200]}."
-            )
+                self.panels[title].restore_state(typed(states[title], dict))
+            except WorkbenchError as error:
+                faults.append(str(error))
+            except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+                faults.append(f"What is stored for {title} is damaged ({error!s:.200}).")
+        if faults:
+            self._state.failed.emit(" ".join(faults))
+        if foreign:
+            self._state.notice.emit(f"It also holds panels that are not here: {', '.join(foreign)[:200]}.")
 
     def _build(self, titles: Iterable[str]) -> None:
         for title in [each for each in titles if each in self._kinds and each not in self.panels]:
             try:
-                self.panels[title] = self._kinds[title].build(self._state)
-                self._docks[title].setWidget(scrolling(self.panels[title]))
+                panel = self._kinds[title].build(self._state)
+                if isinstance(panel, Panel):
+                    panel.inputs()
+                self.panels[title] = panel
+                self._docks[title].setWidget(scrolling(panel))
             except Exception as error:
                 self._state.failed.emit(record_failure(error))
 

@@ -6,6 +6,7 @@ import os
 import shlex
 import subprocess
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from PySide6.QtCore import Qt
@@ -14,22 +15,28 @@ from PySide6.QtWidgets import QLineEdit, QPushButton, QStackedWidget, QWidget
 
 from workbench import core
 from workbench.core.errors import WorkbenchError, explain
+from workbench.core.lessons.origin import Origin
 from workbench.core.model.abilities import Ability
 from workbench.core.text.prompts import Special
+from workbench.ui.panels.inputs import Inputs
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, ErrorBanner, button, card, column, hint, label, row
+from workbench.ui.widgets.controls import Control, typed
 from workbench.ui.widgets.when_seen import UpdatedWhenSeen
 
 PICTURE = "picture"  # the kind of job that `look` starts
+RESULTS = "results"  # the key of a state under which a panel keeps what it has computed
 
 
 class Panel(UpdatedWhenSeen):
     title: str
+    selects: tuple[str, ...] = ()  # the parts of the shared selection that its pictures depend on
 
     def __init__(self, state: State) -> None:
         super().__init__()
         self.state = state
         self.error = ErrorBanner()
+        self._inputs: Inputs | None = None
         self.setLayout(column(self.error))
 
     def set_body(self, body: QWidget) -> None:
@@ -54,12 +61,57 @@ class Panel(UpdatedWhenSeen):
     def has_job(self, kind: str) -> bool:
         return self.job_name(kind) in self.state.bridge.tasks
 
-    def stored_state(self) -> dict[str, Any]:
-        """What a workspace keeps of this panel, as plain JSON values."""
+    def has_any_job(self) -> bool:
+        return any(name.endswith(self.job_name("")) for name in self.state.bridge.tasks)
+
+    def controls(self) -> dict[str, Control]:
+        """Its inputs, by the names that a state gives them. They are restored in this order.
+
+        A Form stands for all its settings, each by its label; its own name prefixes a label that is already taken.
+        """
         return {}
 
+    def inputs(self) -> Inputs:
+        """The first call, which the window makes as soon as the panel is built, notes the defaults."""
+        if self._inputs is None:
+            self._inputs = Inputs(
+                self, self.controls(), self.has_any_job, lambda x: self.state.failed.emit(self._of(x))
+            )
+        return self._inputs
+
+    def stored_results(self) -> dict[str, Any]:
+        """What it has computed and cannot cheaply compute again, as JSON values and Paths of files to pack."""
+        return {}
+
+    def restore_results(self, results: dict[str, Any]) -> None:
+        """From a workspace, which may be someone else's. It raises ValueError on what it cannot use."""
+        if results:
+            raise ValueError("this panel keeps none")
+
+    def stored_state(self) -> dict[str, Any]:
+        results = self.stored_results()
+        return self.inputs().changed() | ({RESULTS: results} if results else {})
+
     def restore_state(self, stored: dict[str, Any]) -> None:
-        """From a workspace, which may be someone else's. It may raise on what it cannot use."""
+        """A control that is not named is reset, but results that are not given stay. Whatever is sound is taken."""
+        faults = []
+        if RESULTS in stored:  # first, since a control may choose among them
+            try:
+                self.restore_results(typed(stored[RESULTS], dict))
+            except (ValueError, WorkbenchError) as error:
+                faults.append(f"Its results are damaged: {str(error).rstrip('.'):.200}.")
+        faults += self.inputs().restore({key: value for key, value in stored.items() if key != RESULTS})
+        if faults:
+            raise WorkbenchError(self._of(" ".join(faults)))
+
+    def _of(self, fault: str) -> str:
+        return f"{self.title} was not wholly restored. {fault}"
+
+    def origin(self) -> Origin:
+        """Where its pictures come from. A page may have a method of this name too."""
+        selection = {name: getattr(self.state.selection, name) for name in self.selects}
+        chosen = {name: value for name, value in selection.items() if value not in (None, -1)}
+        return Origin(settings=chosen | self.inputs().shown())
 
     def fail(self, message: str) -> None:
         self.error.tell(message)
@@ -106,6 +158,10 @@ class ModelPanel(Panel):
     def model(self) -> core.Model:
         assert self.state.model
         return self.state.model
+
+    def origin(self) -> Origin:
+        state = self.state
+        return replace(super().origin(), model=state.model.title if state.model else "", prompt=state.prompt)
 
     def set_body(self, body: QWidget) -> None:
         self._pages.addWidget(body)

@@ -1,5 +1,6 @@
 """A form made from a settings dataclass."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
@@ -10,6 +11,7 @@ from PySide6.QtWidgets import QComboBox, QFormLayout, QLineEdit, QSlider, QWidge
 from workbench.core.settings import Setting, described, parsed
 from workbench.ui.theme import SMALL
 from workbench.ui.widgets.basics import button, choice, column, holder
+from workbench.ui.widgets.controls import Control, number_box
 
 T = TypeVar("T")
 _AUTO = "auto"
@@ -60,6 +62,15 @@ class Form(QWidget, Generic[T]):
     def _fold(self) -> None:
         self._folded.setVisible(self._folded.isHidden())
         self._toggle.setText(self._rest if self._folded.isHidden() else "Fewer settings")
+
+    def controls(self) -> dict[str, Control]:
+        """By their labels, as keys that TOML needs no quotes for."""
+        return {
+            re.sub(r"[^a-z0-9]+", "_", about.label.lower()).strip("_"): (
+                self.choices[name] if name in self.choices else number_box(self.boxes[name])
+            )
+            for name, about in described(self._owner).items()
+        }
 
     def value(self, **others: Any) -> T:
         texts = {name: box.text() for name, box in self.boxes.items()}

@@ -1,0 +1,1 @@
+"""Lessons: Markdown pages with views and questions, their answers, and reports."""
