@@ -1,11 +1,14 @@
 """A GPU that is not there. It computes on the CPU, marks what is "on the device", and raises where a real one would.
 
-It finds misplaced tensors. It says nothing about a real GPU's kernels, memory or speed.
+It finds misplaced tensors. It says nothing about a real GPU's kernels, memory or speed. With REAL_GPU=1, a real
+one takes its place wherever a test only asks for a device.
 """
 
+import os
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
+import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -46,6 +49,8 @@ class Pretend(TorchFunctionMode):
             return self.device if name == "device" else name == f"is_{self.kind}"
         if on_device and self.capturing and name in _READS:
             raise RuntimeError(f"{name} waits for the device, which is not permitted while a stream is capturing")
+        if on_device and self.capturing and name == "__getitem__" and any(x.dtype == torch.bool for x in tensors[1:]):
+            raise RuntimeError("picking by a mask waits for the device, which is not permitted while capturing")
         if name in ("to", "cpu", "as_tensor"):
             return self._moved(func, name, args, kwargs)
         if asked := (self._is_ours(kwargs.get("device")) and name != "device"):
@@ -114,8 +119,24 @@ class _Stream:
         pass
 
 
-@contextmanager
+class _Real:
+    kind = "cuda"
+
+    def __getattr__(self, name):
+        pytest.skip(f"only the pretend accelerator has {name}")
+
+    def __setattr__(self, name, _):
+        self.__getattr__(name)
+
+
 def pretending(kind, monkeypatch):
+    if not os.environ.get("REAL_GPU"):
+        return _pretending(kind, monkeypatch)
+    return nullcontext(_Real()) if kind == "cuda" else pytest.skip("the real GPU is CUDA's")
+
+
+@contextmanager
+def _pretending(kind, monkeypatch):
     pretend, autocast, fork_rng = Pretend(kind), torch.autocast, torch.random.fork_rng
     monkeypatch.setattr(torch, "autocast", lambda _, *more, **options: autocast("cpu", *more, **options))
     monkeypatch.setattr(torch.random, "fork_rng", lambda *_, **__: fork_rng([], device_type="cpu"))

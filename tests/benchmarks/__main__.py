@@ -14,6 +14,7 @@ from tests.benchmarks import (
     endurance,
     evaluation,
     gpu,
+    gpu_speed,
     inside,
     models,
     sampling,
@@ -75,7 +76,11 @@ BENCHMARKS = {
     "sweep-medium": sweep.sweep("gpt2-medium"),
     "lengths": endurance.many_lengths,
     "walk": endurance.long_walk,
-    "gpu": gpu.training_step,
+    "gpu": gpu.beside_the_cpu,
+    "gpu-shakespeare": gpu_speed.shakespeare,
+    "gpu-training": gpu_speed.training,
+    "gpu-sample": gpu_speed.sampling,
+    "gpu-edit": gpu_speed.editing,
 }
 
 names = sys.argv[1:] or list(BENCHMARKS)

@@ -1,75 +1,142 @@
-"""Every CUDA path in one go, with random weights and no Qt, hub or data."""
+"""Every job on a real GPU beside the CPU. It needs no Qt, hub or data, and goes on after a failure."""
 
+import os
 import random
-from dataclasses import replace
-from functools import partial
+from dataclasses import fields, is_dataclass
+from unittest import SkipTest
 
 import numpy as np
 import torch
 
 import workbench
+from tests.benchmarks.gpu_jobs import PROMPT, every_job
 from tests.benchmarks.timing import timed
-from tests.support import edit_scores, worst_kl
-from workbench import circuits, core
-from workbench.core.events import drain
+from tests.support import edit_scores, save_tiny
+from workbench import core, training
+from workbench.core.events import Fallback, drain
 from workbench.core.text.fact_files import read_facts
-from workbench.core.text.json_tokenizer import byte_tokenizer
-from workbench.core.training.design import Design
-from workbench.core.training.ranks import Ranks
-from workbench.core.training.recipe import Recipe
-from workbench.core.training.trainer import Trainer
+from workbench.core.training.recipe import Metrics
+
+CASES = [(family, dtype) for dtype in ("fp32", "bf16") for family in ("gpt2", "pythia", "qwen3")]
+DESIGNS = [{"preset": each} for each in ("modern", "gpt-1", "gpt-2", "gpt-3", "llama")]
+DESIGNS += [{"positions": each} for each in ("alibi", "relative", "sinusoidal")] + [{"experts": 4}, {"kv_heads": 1}]
+CLOSE = {"fp32": 2e-3, "bf16": 0.1}
 
 
-def gpt2_shapes(scratch):
-    from transformers import GPT2Config, GPT2LMHeadModel
-
-    for name, (layers, width, heads) in {"small": (12, 768, 12), "XL": (48, 1600, 25)}.items():
-        peer = GPT2LMHeadModel(GPT2Config(n_layer=layers, n_embd=width, n_head=heads)).eval()
-        peer.save_pretrained(scratch / name)
-        byte_tokenizer(end_token=True).save(scratch / name)
-        model = replace(workbench.load(scratch / name, device="cuda", dtype="fp32"), end_ids=())
-        edits = [workbench.edit(model, "Oz is in", subject="Oz", target="R", steps=20, force=True) for _ in range(2)]
-        yield f"{name}: an edit of up to 20 steps takes {edits[1].seconds:.2f} s"
-        asked = circuits.behavior("Oz sat on a mat", "Oz sat on a hat")
-        patched, graphs = ([job(model, asked) for _ in range(2)] for job in (circuits.patch, circuits.graph))
-        yield f"{name}: patching every head takes {patched[1].seconds:.2f} s, and a graph {graphs[1].seconds:.2f} s"
-        if name == "small":
-            ours = [workbench.sample(model, "Oz", max_tokens=200, top_p=0.9).tokens_per_second for _ in range(2)]
-            options = {"min_new_tokens": 200, "max_new_tokens": 200, "do_sample": True, "top_p": 0.9, "top_k": 0}
-            generate = partial(
-                peer.cuda().generate, model.tensor([[79, 122]]), cache_implementation="static", **options
-            )
-            theirs = [200 / timed(generate)[0] for _ in range(3)]
-            yield f"{ours[-1]:.0f} tokens per second against {theirs[-1]:.0f} with transformers' compiled static cache"
-
-
-def training_step(scratch):
+def card():
     if not torch.cuda.is_available():
-        yield "skipped: there is no NVIDIA GPU"
-        return
-    yield torch.cuda.get_device_name()
-    yield from (f"{x.job}: {x.verdict} {x.difference} {x.note}" for x in drain(core.check_device("cuda"))[1])
-    device, rates = torch.device("cuda"), {"learning_rate": 0.03, "embedding_share": 2.0, "weight_decay": 0.2}
-    common = {"corpus": "random", "tokenizer": "char", "documents": 1, "seed": 0, "steps": 60, "checkpoint_mb": 1}
-    for vocabulary, context, layers, width, batch, dropout in (
-        (65, 256, 6, 384, 64, 0.2),
-        (50304, 1024, 12, 768, 12, 0),
-    ):
-        model = Design().config(vocabulary, context, layers, width)
-        recipe = Recipe(model=model, context=context, batch=batch, dropout=dropout, optimizer="muon", **common, **rates)
-        trainer = Trainer(recipe, np.random.default_rng(0).integers(vocabulary, size=10**6), Ranks(device), bf16=True)
-        times = [timed(trainer.step)[0] for _ in range(60)]
-        speeds = recipe.step_tokens / times[2], recipe.step_tokens / np.median(times)
-        yield f"width {width}: {speeds[0]:,.0f} tokens/s eager, {speeds[1]:,.0f} captured; {trainer.fallback}"
+        raise SkipTest("there is no NVIDIA GPU")
+    return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
 
-    seconds, run = timed(lambda: workbench.train("facts", scratch / "run", device="cuda"))
+
+def write_corpus(folder):
+    words = random.Random(0).choices(["the", "cat", "sat", "on", "a", "mat", "and", "ran.\n"], k=3000)
+    (folder / "corpus.txt").write_text(" ".join(words))
+    return folder / "corpus.txt"
+
+
+def numbers(result, path=""):
+    """Every real number in a result but its times, by the field that holds it. A model stands for its logits."""
+    if isinstance(result, core.Model):
+        yield from numbers((result.logits([result.encode(PROMPT)]), result.dictionaries), path)
+    elif isinstance(result, torch.Tensor) and result.is_floating_point():
+        yield path, result.detach().float().cpu().numpy().ravel()
+    elif isinstance(result, float | np.floating | np.ndarray) and np.asarray(result).dtype.kind == "f":
+        yield path, np.ravel(result)
+    elif is_dataclass(result):
+        for name in (each.name for each in fields(result) if "second" not in each.name and each.name != "inputs"):
+            yield from numbers(getattr(result, name), f"{path}.{name}")
+    elif isinstance(result, dict | list | tuple):
+        for each in result.values() if isinstance(result, dict) else result:
+            yield from numbers(each, path)
+
+
+def difference(got, wanted):
+    """The worst field's distance as a share of its norm, and its name. Sorting lets near ties change places."""
+    sides = {}
+    for side, result in enumerate((got, wanted)):
+        for path, values in numbers(result):
+            sides.setdefault(path, ([np.zeros(0)], [np.zeros(0)]))[side].append(values[np.isfinite(values)])
+    distances = [(0.0, "")]
+    for path, both in sides.items():
+        x, y = (np.sort(np.concatenate(each)) for each in both)
+        distances.append((np.linalg.norm(x - y) / (np.linalg.norm(y) + 0.01) if len(x) == len(y) else np.inf, path))
+    return max(distances)
+
+
+def outcomes(scratch, family, dtype, device):
+    (folder := scratch / f"{family}-{dtype}-{device}").mkdir()
+    os.environ["WORKBENCH_HOME"] = str(folder / "home")  # or one device would read what the other measured
+    save_tiny(family, folder / "model")
+    model = workbench.load(folder / "model", device=device, dtype=dtype)
+    for name, job in every_job(model, write_corpus(folder), folder).items():
+        try:
+            yield name, job()
+        except Exception as error:
+            yield name, error
+
+
+def jobs_beside_the_cpu(scratch, family, dtype):
+    on_gpu, on_cpu = (dict(outcomes(scratch, family, dtype, device)) for device in ("cuda", "cpu"))
+    close = []
+    for name, result in on_gpu.items():
+        if failed := [x for x in (result, on_cpu[name]) if isinstance(x, Exception) or not x]:
+            yield f"{family}, {dtype}: {name} FAILS: {failed}"
+        elif (found := difference(result, on_cpu[name]))[0] > CLOSE[dtype]:
+            yield f"{family}, {dtype}: {name} differs by {found[0]:.1e} in {found[1]}"
+        else:
+            close.append(found[0])
+    yield f"{family}, {dtype}: {len(close)} of {len(on_gpu)} jobs are within {max(close):.1e} of the CPU"
+
+
+def designs_beside_the_cpu(scratch):
+    corpus, size = write_corpus(scratch), {"steps": 24, "layers": 2, "width": 64, "context": 32, "batch": 8}
+    for n, design in enumerate(DESIGNS):
+        events, options = [], {"design": training.Design(**design), "dropout": 0.0, **size}
+        runs = [
+            workbench.train(corpus, scratch / f"{n}{x}{y}", device=x, dtype=y, on_event=events.append, **options)
+            for x, y in (("cpu", "fp32"), ("cuda", "fp32"), ("cuda", "bf16"))
+        ]
+        texts = [workbench.sample(runs[1].model, "the", max_tokens=60, seed=0, engine=x).ids for x in ("torch", "auto")]
+        losses, told = [round(x.val_loss, 4) for x in runs], [x.text for x in events if isinstance(x, Fallback)]
+        yield f"{design}: loss on the CPU, in fp32 and in bf16 {losses}; engines agree: {texts[0] == texts[1]} {told}"
+
+
+def undisturbed(scratch):
+    """A run alone, against one that is paused, stopped and resumed while other graphs are captured and freed."""
+    corpus, size = write_corpus(scratch), {"steps": 120, "layers": 2, "width": 128, "context": 64, "dropout": 0.1}
+    alone, controls = workbench.train(corpus, scratch / "alone", device="cuda", **size), training.Controls()
+    job, texts = core.train(corpus, scratch / "busy", training.TrainOptions(**size), controls=controls), set()
+    for event in job:
+        controls.paused = isinstance(event, Metrics) and event.step % 7 == 0
+        if controls.paused or (isinstance(event, Metrics) and event.step < 7):
+            drawn = workbench.sample(workbench.load(alone.folder), "the", max_tokens=20, seed=0)
+            texts.add((drawn.engine, drawn.text))
+            torch.cuda.empty_cache()
+        if isinstance(event, Metrics) and event.step == 65:
+            job.close()
+    busy = workbench.train(None, scratch / "busy", resume=True)
+    same = alone.model.fingerprint() == busy.model.fingerprint()
+    yield f"loss {alone.val_loss:.5f} alone, {busy.val_loss:.5f} disturbed; same weights: {same}; samples: {texts}"
+
+
+def fact_world(scratch):
+    seconds, run = timed(lambda: workbench.train("facts", scratch / "facts", device="cuda"))
     yield f"fact world in {seconds:.1f} s, recall {run.recall:.1%}"
-    facts, on_cpu = read_facts(run.folder / "facts.json"), workbench.load(run.folder, device="cpu")
-    logits = [workbench.inspect(model, facts[0].prompt)["logits"] for model in (on_cpu, run.model)]
-    yield f"KL from the CPU {worst_kl(*logits):.1e}"
-    drawn = [workbench.sample(run.model, "", max_tokens=200, seed=0, engine=engine) for engine in ("torch", "auto")]
-    speeds = [(each.engine, round(each.tokens_per_second)) for each in drawn]
-    yield f"sampling: {speeds}; same text: {drawn[0].ids == drawn[1].ids}"
-    yield from gpt2_shapes(scratch)
+    facts = read_facts(run.folder / "facts.json")
     scores = np.mean([edit_scores(run.model, fact, facts) for fact in random.Random(0).sample(facts, 20)], axis=0)
     yield f"edits (held, reworded, own facts, others' facts, seconds): {scores.round(3)}"
+
+
+def doctor(_):
+    rows = drain(core.check_device("cuda"))[1]
+    yield from (f"doctor: {x.job} {x.verdict} {x.difference} {x.note}" for x in rows if x.verdict != "ok" or x.note)
+    yield f"doctor: {sum(x.verdict == 'ok' for x in rows)} of {len(rows)} jobs are ok"
+
+
+def beside_the_cpu(scratch):
+    yield card()
+    for check in (doctor, designs_beside_the_cpu, undisturbed, fact_world):
+        yield from check(scratch)
+    for family, dtype in CASES:
+        yield from jobs_beside_the_cpu(scratch, family, dtype)

@@ -1,22 +1,17 @@
 """Every job on a pretend accelerator and in bf16, and what happens when a device misbehaves."""
 
 import gc
-import json
 import math
-from dataclasses import replace
 
 import pytest
 import torch
 
 import workbench
+from tests.benchmarks.gpu_jobs import PROMPT, every_job, write_records
 from tests.support import save_tiny
 from workbench import (
     WorkbenchError,
-    circuits,
     core,
-    editing,
-    evaluation,
-    features,
     inspection,
     sampling,
     training,
@@ -26,21 +21,18 @@ from workbench import (
 from workbench.core.errors import explain
 from workbench.core.events import Fallback, drain
 from workbench.core.model import cuda_graphs, products
+from workbench.core.training import step, trainer
 from workbench.core.training.recipe import Metrics
 from workbench.core.tuning.options import METHODS, PARTS
 
-PROMPT, SMALL = "the cat sat on", {"layers": 2, "width": 32, "context": 16, "batch": 4}
+SMALL = {"layers": 2, "width": 32, "context": 16, "batch": 4}
 DESIGNS = [{"preset": each} for each in ("modern", "gpt-1", "gpt-3", "llama")]
 DESIGNS += [{"positions": each} for each in ("alibi", "relative", "sinusoidal")] + [{"experts": 4}]
 
 
 @pytest.fixture
 def records(tmp_path):
-    listed = [{"prompt": f"q{n}", "response": "yes", "chosen": "yes", "rejected": "no"} for n in range(8)]
-    (tmp_path / "records.json").write_text(json.dumps(listed))
-    (tmp_path / "labels.csv").write_text("text,label\n" + "".join(f"q{n},{'ab'[n % 2]}\n" for n in range(8)))
-    (tmp_path / "facts.csv").write_text("prompt,subject,target,answer\nOz is,Oz,x,y\nAl has,Al,z,y\n")
-    return tmp_path / "records.json"
+    return write_records(tmp_path)
 
 
 def fallbacks(events):
@@ -111,81 +103,12 @@ def test_the_doctors_check_names_a_job_that_differs_or_fails(cuda):
     [("cuda", "gpt2", "fp32"), ("mps", "qwen3", "fp32"), ("cuda", "pythia", "bf16")],
     indirect=["accelerator"],
 )
-def test_every_job_on_a_model(accelerator, family, dtype, records, corpus, tmp_path):
+def test_every_job_on_a_model(accelerator, family, dtype, corpus, tmp_path):
     with torch._C.DisableTorchFunction():
         save_tiny(family, tmp_path / "model")
-    model, unit = workbench.load(tmp_path / "model", dtype=dtype), inspection.unit
+    model = workbench.load(tmp_path / "model", dtype=dtype)
     assert model.network.device.type == accelerator.kind
-    few, facts = editing.EditOptions(steps=2), editing.read_fact_file(tmp_path / "facts.csv")
-    edited = workbench.edit(model, PROMPT, subject="cat", target="x", steps=2, force=True).model
-    edited = inspection.intervene(inspection.intervene(edited, "L0.H1=2", PROMPT), "L1.N3*0")
-    task = evaluation.read_task(tmp_path / "labels.csv", options := evaluation.TaskOptions(shots=1))
-    answers = evaluation.read_task(records, evaluation.TaskOptions(limit=2))
-    contrasted = circuits.behavior(PROMPT, "the dogs sat on")
-    results = [
-        workbench.inspect(edited, PROMPT),
-        drain(core.predict(edited, PROMPT + " the")),
-        drain(core.attention_thumbnails(edited, PROMPT, True)).size,
-        inspection.attention(edited, PROMPT, unit("L1.H1"), True),
-        inspection.head_scores(edited),
-        inspection.memories(edited, PROMPT, answer="x"),
-        inspection.promoters(edited, PROMPT, "x"),
-        inspection.index_triggers(model, corpus, 200),
-        inspection.index_triggers(model, corpus, 200),  # now from the cache
-        inspection.neuron_page(edited, PROMPT, unit("L0.N1")),
-        featured := features.train(edited, corpus, tmp_path / "sae", "blocks.1.resid_pre", steps=3),
-        features.train(model, corpus, tmp_path / "transcoder", "blocks.0.mlp.out", kind="transcoder", seconds=1),
-        features.load(
-            model, features.save(replace(featured.dictionary(1), fingerprint=""), tmp_path / "d"), force=True
-        ),
-        inspection.index_triggers(featured, corpus, 200),
-        page := inspection.neuron_page(featured, PROMPT, inspection.search(featured, "cat", kind="feature")[0].unit),
-        inspection.causes(featured, unit("L1.N1"), inspection.neuron_page(model, "", unit("L0.N1")).triggers[0]),
-        inspection.similar(featured, page.unit),
-        circuits.graph(featured, contrasted),
-        inspection.steering_cost(inspection.intervene(featured, f"{page.unit}+2@1-")),
-        direction := inspection.directions(edited, list("abcd"), list("wxyz")).pick("probe"),
-        inspection.shade(inspection.steer(edited, direction, 2), PROMPT, direction),
-        inspection.walk_through(edited, PROMPT, 1, 2),
-        inspection.learning_steps(edited, PROMPT),
-        inspection.findings(edited),
-        inspection.lens(edited, PROMPT, answer="x"),
-        inspection.token_surprise(edited, PROMPT),
-        inspection.contributions(edited, PROMPT, answer="xy", rival="xz"),
-        inspection.shifts(edited, PROMPT),
-        *(circuits.patch(edited, contrasted, by) for by in ("heads", "residual", "pattern", "neurons")),
-        circuits.patch(edited, circuits.behavior(PROMPT, noise=[1]), denoising=True),
-        circuits.paths(edited, circuits.behavior(PROMPT), unit("L1.H1")),
-        graph := circuits.graph(edited, contrasted),
-        circuits.knock_out(edited, contrasted, graph, [graph.ranked[0].id]),
-        circuits.head_weights(edited, PROMPT, unit("L1.H1")),
-        circuits.differences(edited, model, PROMPT),
-        circuits.formation(edited, contrasted, {0: lambda: model}),
-        editing.trace(edited, PROMPT, "cat"),
-        editing.report(edited),
-        editing.examples(model) == [],
-        workbench.edit(model, PROMPT, subject="cat", target="x", preset="large", protect=["dog"], steps=2, force=True),
-        editing.keep_facts(model, facts, editing.EditOptions(steps=2, preset="large")),
-        editing.compare_methods(model, PROMPT, "cat", "x", few),
-        workbench.edit(model, PROMPT, subject="cat", target="x", preset="paper", force=True),
-        editing.score_each(model, facts, [few]),
-        editing.keep_facts(edited, facts, few),
-        editing.keep_facts(model, facts, editing.EditOptions(steps=2, method="rank-one", corpus=str(corpus))),
-        editing.apply_patch(model, editing.save_patch(edited, tmp_path / "patch")),
-        workbench.sample(edited, PROMPT, max_tokens=60, top_p=0.9, repetition_penalty=1.2, on_event=print),
-        workbench.sample(edited.with_interventions(()), PROMPT, max_tokens=60, top_k=5, min_p=0.1),
-        workbench.sample(edited, PROMPT, max_tokens=4, beams=2, on_event=print),
-        workbench.sample(edited, PROMPT, max_tokens=4, samples=3),
-        sampling.distribution(edited, PROMPT, sampling.SampleOptions(top_k=3)),
-        sampling.compare(edited, model, PROMPT, sampling.SampleOptions(max_tokens=3)),
-        evaluation.text_score(edited, corpus, evaluation.TextOptions(tokens=200)),
-        evaluation.shots_curve(edited, task, options),
-        evaluation.run_task(edited, answers, evaluation.TaskOptions()),
-        workbench.export(edited, tmp_path / "exported"),
-        workspaces.load(workspaces.save(tmp_path / "lab", workspaces.View(), edited, workspaces.Extras(model=True))),
-    ]
-    assert all(results)
-    assert evaluation.decompress(edited, evaluation.compress(edited, PROMPT).data) == PROMPT
+    assert [name for name, job in every_job(model, corpus, tmp_path).items() if not job()] == []
 
 
 def test_the_onnx_engines_and_export_take_a_model_from_the_device(accelerator, tiny_folder, tmp_path):
@@ -280,14 +203,47 @@ def test_a_bad_graph_is_dropped_and_changes_nothing(cuda, capture, reason, corpu
         events = []
         run = workbench.train(corpus, tmp_path / name, steps=8, dropout=0.1, on_event=events.append, **SMALL)
         drawn = workbench.sample(run.model, "the", max_tokens=30, seed=0, on_event=events.append)
-        return run.model.fingerprint(), drawn.ids, drawn.engine, fallbacks(events)
+        edit = workbench.edit(run.model, PROMPT, subject="cat", target="m", steps=5, force=True, on_event=events.append)
+        return edit.model.identity(), drawn.ids, drawn.engine, fallbacks(events)
 
     *sound, engine, told = work("sound")
     assert (engine, told, cuda.replays > 20) == ("CUDA graph", [], True)
     monkeypatch.setattr(cuda_graphs, "capture", capture)
     *same, engine, told = work("faulty")
     assert (same, engine) == (sound, "torch")
-    assert [(each.split()[0], reason in each) for each in told] == [("Training", True), ("Sampling", True)]
+    assert [each.partition(" goes on")[0] for each in told if reason in each] == ["Training", "Sampling", "The search"]
+
+
+def test_samples_share_a_graph_only_if_it_suits_them(cuda, tiny_folder):
+    plain = workbench.load(tiny_folder)
+    ablated = inspection.intervene(plain, "L0.H1*0")
+    for model, prompt, graphs in ((plain, PROMPT, 1), (plain, "a", 1), (ablated, PROMPT, 2), (ablated, "a", 2)):
+        texts = [workbench.sample(model, prompt, max_tokens=70, seed=0, engine=x).ids for x in ("auto", "torch")]
+        assert (texts[0], len(cuda.streams)) == (texts[1], graphs)  # the window slides, too
+
+
+def test_a_sample_keeps_its_graph_to_itself(cuda, tiny_folder):
+    model, options = workbench.load(tiny_folder), sampling.SampleOptions(max_tokens=20, seed=0)
+    alone, job = drain(core.sample(model, PROMPT, options)), core.sample(model, PROMPT, options)
+    assert drain(job, lambda _: workbench.sample(model, "other", max_tokens=3)).ids == alone.ids
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_only_a_long_run_is_compiled_and_a_failure_changes_nothing(cuda, works, corpus, tmp_path, monkeypatch):
+    def compiled(*arguments):
+        calls.append(arguments)
+        if not works:
+            raise RuntimeError("Failed to find C compiler")
+        return step.next_token_loss(*arguments)
+
+    calls, events = [], []
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: compiled)
+    short = workbench.train(corpus, tmp_path / "short", steps=6, dropout=0.1, **SMALL)
+    assert not calls
+    monkeypatch.setattr(trainer, "_WORTH_COMPILING", 1)
+    long = workbench.train(corpus, tmp_path / "long", steps=6, dropout=0.1, on_event=events.append, **SMALL)
+    assert (len(calls) > 1, long.model.fingerprint()) == (works, short.model.fingerprint())
+    assert ["C compiler" in each for each in fallbacks(events)] == [True] * (not works)
 
 
 def test_live_graphs_never_share_a_stream(cuda, corpus, tmp_path):

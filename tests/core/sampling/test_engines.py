@@ -16,8 +16,8 @@ from workbench.core.model.edits import Edit, Update
 from workbench.core.model.memo import Memo
 from workbench.core.model.networks import blank_network, network_with
 from workbench.core.sampling import engine_choice, onnx_export
+from workbench.core.sampling.captured_engine import CapturedEngine
 from workbench.core.sampling.engine_choice import prepared
-from workbench.core.sampling.engines import CapturedEngine
 from workbench.core.sampling.onnx_binding import write_graphs
 from workbench.core.training.design import Design
 

@@ -1,17 +1,7 @@
 """Adam for one tensor. torch's optimizers take seconds to import, longer than a whole edit."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
-
-
-def gradient_of(loss: Callable[[Tensor], tuple[Tensor, bool]], at: Tensor) -> Tensor | None:
-    """The gradient of a loss that also says whether the search is done; then there is none."""
-    with torch.enable_grad():
-        trial = at.detach().requires_grad_()
-        value, done = loss(trial)
-        return None if done else torch.autograd.grad(value, trial)[0]
 
 
 class Adam:

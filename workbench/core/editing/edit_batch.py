@@ -49,12 +49,16 @@ class EditBatch:
 
         # One entry for each prediction that the loss reads.
         read = [(n, node) for n, (row, path) in enumerate(zip(rows, paths, strict=True)) for node in path[-row.reads :]]
-        self.row_of, nodes = model.tensor(read).T
+        row_of, nodes = model.tensor(read).T
         self._nodes, self._order = nodes.unique(return_inverse=True)
         self.wanted = model.tensor([token for row in rows for token in row.answer or [-1] * row.reads])
-        self.keeps, self.lookalike = self.wanted < 0, self.strengths[self.subjects][self.row_of] < 1
-        self.guides = model.tensor([rows[n].guides for n, _ in read])
-        self.teaches = ~(self.keeps | self.lookalike | self.guides)
+        keeps, lookalike = self.wanted < 0, self.strengths[self.subjects][row_of] < 1
+        guides = model.tensor([rows[n].guides for n, _ in read])
+        # As indices: picking by a mask waits for the GPU, which a CUDA graph cannot do.
+        self.keeps, self.lookalike, self.guides, self.teaches = (
+            each.nonzero()[:, 0] for each in (keeps, lookalike, guides, ~(keeps | lookalike | guides))
+        )
+        self.kept_texts, self.taught_texts = (max(1, len(row_of[each].unique())) for each in (self.keeps, self.teaches))
         self.weight = model.tensor([rows[n].weight for n, _ in read])
         self.is_belief = model.tensor([rows[n].belief for n, _ in read])
         self._head: Callable[[Tensor], Tensor] = network.unembed
@@ -67,14 +71,11 @@ class EditBatch:
         network, answer = self._model.network, self.wanted[self.teaches].unique().tolist()
         likeliest = self.log_probabilities(torch.zeros_like(self.residual)).amax(0)
         likeliest[[near for token in answer for near in nearest_words(self._model, [token], _NEAR_ANSWER)]] = 1
-        likeliest[self.wanted[~self.keeps]] = 2
+        likeliest[self.wanted[self.wanted >= 0]] = 2
         tokens = likeliest.topk(_SHORTLIST).indices.sort().values
         weight, bias = network.unembedding[tokens], None if network.head_bias is None else network.head_bias[tokens]
         self._head = lambda final: linear(network.final_norm(final), weight, bias).float()
         self._wanted_columns = torch.searchsorted(tokens, self._wanted_columns)
-
-    def texts_among(self, predictions: Tensor) -> int:
-        return max(1, len(self.row_of[predictions].unique()))
 
     @property
     def at_subjects(self) -> Tensor:

@@ -10,6 +10,7 @@ from workbench.core.editing.rank_one import key_moment
 from workbench.core.editing.request import EditOptions
 from workbench.core.events import Job, Progress, relabel
 from workbench.core.inspection.reference_text import ROW_TOKENS, corpus_rows, reference_text, remembered
+from workbench.core.model.devices import free_bytes
 from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import decode
@@ -18,6 +19,7 @@ from workbench.core.text.corpus import Corpus
 from workbench.core.text.token_store import encode_corpus
 
 _LONG_ROWS, _ROWS_AT_ONCE = 768, 128
+_ROOM = 8  # times its own size must be free, for a factor of C to stay on the GPU
 
 
 def second_moment(model: Model, layer: int, corpus: Corpus | str | None = None) -> Job[Tensor]:
@@ -72,20 +74,21 @@ def moments_near(model: Model, subjects: list[str], layers: set[int], options: E
 
 
 class Whitening:
-    """C plus a ridge as L Lᵀ, in float64 on the CPU. Whitened keys are alike in every direction."""
+    """C plus a ridge as L Lᵀ, in float64. Whitened keys are alike in every direction. They are on the CPU."""
 
-    def __init__(self, moment: Tensor, ridge: float) -> None:
-        moment = moment.to(torch.float64, copy=True)
+    def __init__(self, moment: Tensor, ridge: float, device: torch.device) -> None:
+        roomy = device.type == "cuda" and free_bytes(device) > _ROOM * 8 * moment.numel()  # MPS has no float64
+        moment = moment.to(device if roomy else "cpu", torch.float64, copy=True)
         moment.diagonal().add_(ridge * moment.diagonal().mean() + 1e-12)
         self._factor = torch.linalg.cholesky(moment)
 
     def whitened(self, keys: Tensor) -> Tensor:
         """L⁻¹k for keys [n, mlp_width]."""
-        return torch.linalg.solve_triangular(self._factor, keys.cpu().double().T, upper=False).T
+        return torch.linalg.solve_triangular(self._factor, keys.to(self._factor.device).double().T, upper=False).T.cpu()
 
     def finish_solving(self, whitened: Tensor) -> Tensor:
         """L⁻ᵀw [n, mlp_width], which for a whitened key is C⁻¹k."""
-        return torch.linalg.solve_triangular(self._factor.T, whitened.T, upper=True).T
+        return torch.linalg.solve_triangular(self._factor.T, whitened.to(self._factor).T, upper=True).T.cpu()
 
 
 _WHITENINGS = Shelf[Whitening](4)
@@ -95,5 +98,5 @@ def whitening(model: Model, layer: int, options: EditOptions) -> Job[Whitening]:
     preset = options.preset_for(model)
     known = model.memo.get(_WHITENINGS, key := (layer, options.corpus, preset.ridge, preset.long_text))
     return known or model.memo.put(
-        _WHITENINGS, Whitening((yield from moment_for(model, layer, options)), preset.ridge), key
+        _WHITENINGS, Whitening((yield from moment_for(model, layer, options)), preset.ridge, model.network.device), key
     )

@@ -79,7 +79,7 @@ def _round(
             wanted = residuals + torch.stack(deltas)
         # If the ways in which a subject's key varies read nothing, the subject gets its share in any context.
         varying = (variations.T @ variations).cpu() / len(variations)
-        space = Whitening(moment + preset.spread.steadiness * varying, preset.ridge)
+        space = Whitening(moment + preset.spread.steadiness * varying, preset.ridge, model.network.device)
         whitened = space.whitened(keys)
         known = torch.cat([whitened, earlier_keys(model, layer, space, whitened)])  # those are to read nothing
         overlaps = known @ known.T

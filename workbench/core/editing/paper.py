@@ -5,9 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from workbench.core.editing.adam import Adam, gradient_of
+from workbench.core.editing.adam import Adam
 from workbench.core.editing.edit_batch import EditBatch
 from workbench.core.editing.key_statistics import whitening
+from workbench.core.editing.objective import Objective
 from workbench.core.editing.rank_one import subject_key
 from workbench.core.editing.refinements import layer_for
 from workbench.core.editing.request import EditOptions, SearchStep
@@ -50,24 +51,24 @@ def paper(model: Model, statement: Statement, options: EditOptions) -> Job[Updat
     batch = EditBatch(model, layer, [*stated, Row(subject.ids, subject.subject_at, [], reads=1)])
     value_length = batch.outputs[batch.subjects[0]].norm()
     delta = torch.zeros(config.width, device=value_length.device)
-    adam, unedited, misses = Adam(delta), [], []
+    at_subjects, unedited = batch.at_subjects[:, None], list[Tensor]()
 
-    def loss(trial: Tensor) -> tuple[Tensor, bool]:
-        predicted = batch.log_probabilities(batch.at_subjects[:, None] * trial)
-        unedited.append(predicted[-1].detach())
+    def terms(trial: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        predicted = batch.log_probabilities(at_subjects * trial)
+        if not unedited:  # the first trial is zero
+            unedited.append(predicted[-1].detach())
         miss = -batch.of_answer(predicted)[:-1].mean()
         drift = (predicted[-1].exp() * (predicted[-1] - unedited[0])).sum()
-        total = miss + _KL_FACTOR * drift + _DECAY * trial.norm() / value_length**2
-        misses.append(miss.item())
-        return total, total.item() < _GOOD_ENOUGH or len(misses) == _STEPS
+        return miss, _KL_FACTOR * drift, _DECAY * trial.norm() / value_length**2
 
-    while True:
-        gradient = gradient_of(loss, delta)
-        yield SearchStep(len(misses), math.exp(-misses[-1]))
-        yield Progress("Searching for the new value", len(misses), _STEPS)
-        if gradient is None:
+    adam, objective = Adam(delta), Objective(terms, delta, 3)
+    for step in range(1, _STEPS + 1):
+        losses = yield from objective.at(delta)
+        yield SearchStep(step, math.exp(-losses[0].item()))
+        yield Progress("Searching for the new value", step, _STEPS)
+        if losses.sum() < _GOOD_ENOUGH or step == _STEPS:
             break
-        delta -= _RATE * adam.direction(gradient)
+        delta -= _RATE * adam.direction(objective.gradient())
         delta *= (clamp * value_length / delta.norm()).clamp(max=1)
     key = subject_key(batch)
     u = model.tensor(space.finish_solving(space.whitened(key[None]))[0].float())

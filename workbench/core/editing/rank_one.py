@@ -22,6 +22,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from workbench.core.editing.edit_batch import EditBatch
+from workbench.core.editing.objective import Objective
 from workbench.core.editing.request import SearchStep
 from workbench.core.editing.texts import SURE
 from workbench.core.errors import WorkbenchError
@@ -93,12 +94,12 @@ def loss_terms(batch: EditBatch, now: Tensor, before: Tensor) -> Loss:
     answer_now, answer_before = batch.of_answer(now), batch.of_answer(before)
     p, q, is_belief = now[batch.keeps], before[batch.keeps], batch.is_belief[batch.keeps]
     # KL(before ‖ now) punishes forgetting. KL(now ‖ before), which the paper uses, punishes favouring new tokens.
-    kl = torch.where(is_belief[:, None], q.exp() * (q - p), p.exp() * (p - q)).sum(-1) / batch.texts_among(batch.keeps)
+    kl = torch.where(is_belief[:, None], q.exp() * (q - p), p.exp() * (p - q)).sum(-1) / batch.kept_texts
     sure = is_belief & (q.amax(-1).exp() > SURE)
     return Loss(
-        answer=-answer_now[batch.teaches].sum() / batch.texts_among(batch.teaches),
-        beliefs=kl[sure].sum(),
-        essence=(batch.weight[batch.keeps] * kl)[~sure].sum(),
+        answer=-answer_now[batch.teaches].sum() / batch.taught_texts,
+        beliefs=(kl * sure).sum(),
+        essence=(batch.weight[batch.keeps] * kl * ~sure).sum(),
         leak=(answer_now - answer_before)[batch.lookalike].clamp(min=0).sum(),
         reply=-(batch.weight * answer_now)[batch.guides].sum(),
     )
@@ -110,21 +111,24 @@ def find_delta(
     """δ [width], where each token gets its share [tokens] of it: under the update, u·key."""
     shares, norm = (shares * batch.strengths)[:, None], batch.residual_norm  # a lookalike's strength is below 1
     delta = torch.zeros(batch.residual.shape[-1], device=shares.device)
-    momentum, before, history = torch.zeros_like(delta), None, list[float]()
+    momentum, unedited, history = torch.zeros_like(delta), list[Tensor](), list[float]()
+
+    def loss_at(trial: Tensor) -> Loss:
+        now = batch.log_probabilities(shares * trial)
+        if not unedited:  # the first trial is zero
+            unedited.append(now.detach())
+        return loss_terms(batch, now, unedited[0])
+
+    objective = Objective(loss_at, delta, len(Loss._fields))  # their sum, which autograd differentiates
     for step in range(1, steps + 1):
-        with torch.enable_grad():
-            trial = delta.detach().requires_grad_()
-            now = batch.log_probabilities(shares * trial)
-            before = now.detach() if before is None else before  # the first trial is zero
-            loss = loss_terms(batch, now, before)
-            history.append((loss.answer + loss.beliefs).item())
-            stalled = min(history[-_PATIENCE:]) > 0.98 * min(history[:-_PATIENCE], default=math.inf)
-            done = history[-1] < good_enough or stalled
-            gradient = None if done else torch.autograd.grad(torch.stack(loss).sum(), trial)[0]
+        loss = Loss(*(yield from objective.at(delta)))
         yield SearchStep(step, math.exp(-loss.answer.item()))
         yield Progress("Searching for the new value", step)
-        if gradient is None:
+        history.append((loss.answer + loss.beliefs).item())
+        stalled = min(history[-_PATIENCE:]) > 0.98 * min(history[:-_PATIENCE], default=math.inf)
+        if history[-1] < good_enough or stalled:
             break
+        gradient = objective.gradient()
         momentum.lerp_(gradient if preconditioner is None else preconditioner @ gradient, 1 - _MOMENTUM)
         delta -= normalize(momentum, dim=0, eps=1e-30) * (min(_FIRST_STEP + _STEP_GROWTH * step, _LARGEST_STEP) * norm)
         delta *= (_LONGEST_DELTA * norm / delta.norm()).clamp(max=1)

@@ -6,8 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from workbench.core.editing.adam import Adam, gradient_of
+from workbench.core.editing.adam import Adam
 from workbench.core.editing.edit_batch import EditBatch
+from workbench.core.editing.objective import Objective
 from workbench.core.editing.rank_one import GOOD_ENOUGH, find_delta, subject_key
 from workbench.core.editing.refinements import layer_for
 from workbench.core.editing.request import EditOptions, SearchStep
@@ -38,18 +39,16 @@ def fine_tune(model: Model, statement: Statement, options: EditOptions) -> Job[U
     assert row
     batch, matrix = EditBatch(model, layer, [replace(row, subject_at=0)]), model.value_matrix(layer)
     change, rate = torch.zeros_like(matrix), _TUNING_RATE * matrix.square().mean().sqrt()
-    adam, misses = Adam(change), []
 
-    def loss(trial: Tensor) -> tuple[Tensor, bool]:
-        miss = -batch.of_answer(batch.log_probabilities(batch.keys @ trial.T)).sum()
-        misses.append(miss.item())
-        return miss, misses[-1] < GOOD_ENOUGH
+    def loss(trial: Tensor) -> tuple[Tensor]:
+        return (-batch.of_answer(batch.log_probabilities(batch.keys @ trial.T)).sum(),)
 
+    adam, objective = Adam(change), Objective(loss, change, 1)
     for step in range(1, options.steps + 1):
-        gradient = gradient_of(loss, change)
-        yield SearchStep(step, math.exp(-misses[-1]))
+        miss = (yield from objective.at(change)).item()
+        yield SearchStep(step, math.exp(-miss))
         yield Progress("Fine-tuning the layer", step)
-        if gradient is None:
+        if miss < GOOD_ENOUGH:
             break
-        change -= rate * adam.direction(gradient)
+        change -= rate * adam.direction(objective.gradient())
     return Update(layer, change, torch.eye(len(change), device=change.device))

@@ -10,10 +10,12 @@ from torch import Tensor
 from workbench.core.evaluation.loss import token_losses
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import reference_text, remembered
+from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 
 _TOKENS = 2048
 _ROW_TOKENS = 256  # rows are joined, since much of the damage is to what a model copies from far back
+_DAMPINGS = Shelf[Tensor](2)
 
 
 def sensitivity(model: Model, layer: int) -> Job[Tensor]:
@@ -38,6 +40,8 @@ def _measure(model: Model, layer: int) -> Job[Tensor]:
 
 def damping(model: Model, layer: int, strength: float) -> Job[Tensor]:
     """(I + strength G / its mean diagonal)⁻¹: it shrinks a step in each direction as far as that upsets other text."""
-    moment = (yield from sensitivity(model, layer)).double()
-    relative = moment / moment.diagonal().mean().clamp(min=1e-30)
-    return model.tensor(torch.linalg.inv(strength * relative + torch.eye(len(moment))).float())
+    if (matrix := model.memo.get(_DAMPINGS, (layer, strength))) is None:
+        moment = (yield from sensitivity(model, layer)).double()
+        relative = moment / moment.diagonal().mean().clamp(min=1e-30)
+        matrix = model.tensor(torch.linalg.inv(strength * relative + torch.eye(len(moment))).float())
+    return model.memo.put(_DAMPINGS, matrix, (layer, strength))

@@ -19,7 +19,7 @@ def rope_table(config: ModelConfig, positions: Tensor) -> Tensor:
             untouched = (cycles - scaling.low_freq_factor) / (scaling.high_freq_factor - scaling.low_freq_factor)
         frequencies = torch.lerp(frequencies / scaling.factor, frequencies, untouched.clamp(0, 1))
     angles = positions[..., None, None].float() * frequencies
-    if torch.jit.is_tracing():  # ONNX has no complex numbers: cosines and sines, side by side
+    if torch.jit.is_tracing() or torch.compiler.is_compiling():  # neither ONNX nor Triton has complex numbers
         return torch.cat([angles.cos(), angles.sin()], dim=-1)
     return torch.complex(angles.cos(), angles.sin())
 
@@ -37,7 +37,7 @@ def _rotate(x: Tensor, rope: Tensor, half: int, interleaved: bool) -> Tensor:
         real, imaginary = (x[..., ::2], x[..., 1::2]) if interleaved else x.split(half, dim=-1)
         cos, sin = rope.split(half, dim=-1)
         parts = [real * cos - imaginary * sin, real * sin + imaginary * cos]
-        return torch.stack(parts, dim=-1).flatten(3) if interleaved else torch.cat(parts, dim=-1)
+        return (torch.stack(parts, dim=-1).flatten(3) if interleaved else torch.cat(parts, dim=-1)).to(x.dtype)
     if interleaved:  # neighbouring channels are one complex number: a single pass over memory
         pairs = torch.view_as_complex(x.float().unflatten(-1, (half, 2)))
         return torch.view_as_real(pairs * rope).flatten(-2).to(x.dtype)

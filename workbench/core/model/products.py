@@ -55,8 +55,8 @@ def onednn_works() -> bool:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x @ weight.T + bias."""
     if not (
-        _PREFER_ONEDNN.get()
-        and weight.is_cpu
+        weight.is_cpu
+        and _PREFER_ONEDNN.get()
         and weight.numel() >= _LEAST_WEIGHTS
         and (x.numel() * len(weight) >= _LEAST_PRODUCTS or weight.numel() >= _BEYOND_CACHE)
         and x.numel()

@@ -72,9 +72,13 @@ def beside(engine: Engine) -> Iterator[None]:
 
 def drawable(model: Model, logits: Tensor) -> Tensor:
     """Without the ids that only pad the vocabulary."""
+    _require_numbers(logits)
+    return logits[..., : model.tokenizer.vocab_size]
+
+
+def _require_numbers(logits: Tensor) -> None:
     if logits[..., 0].isnan().any():
         raise WorkbenchError("The model's output is not a number. Its weights are broken, or need fp32.")
-    return logits[..., : model.tokenizer.vocab_size]
 
 
 def decode(
@@ -90,8 +94,10 @@ def decode(
 
     def choose(logits: Tensor, history: np.ndarray, at: int) -> Tensor:
         with beside(engines.main):
-            scores = adjusted(drawable(model, logits), history, options)
-            return draw(filtered(scores, options), noise(at))
+            scores = adjusted(logits[:, : model.tokenizer.vocab_size], history, options)
+            drawn = draw(filtered(scores, options), noise(at))
+        _require_numbers(logits)  # last, as it waits for a GPU, which until here works while the draw is queued
+        return drawn
 
     while step < options.max_tokens:
         guessed, draft = texts.ids, engines.draft

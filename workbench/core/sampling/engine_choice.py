@@ -15,8 +15,9 @@ from workbench.core.model.measured import is_cached, read_cached
 from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import write_tensors
+from workbench.core.sampling.captured_engine import CapturedEngine
 from workbench.core.sampling.decoding import Engines
-from workbench.core.sampling.engines import CapturedEngine, Engine, TorchEngine
+from workbench.core.sampling.engines import Engine, TorchEngine
 from workbench.core.sampling.onnx_graph import graph_path, graph_supports, graph_weights
 from workbench.core.sampling.options import SampleOptions
 from workbench.core.sampling.preparing import int8_path, start_child, wait_for_graph
@@ -100,7 +101,7 @@ class EngineChoice:
         self._model, self._choice, network = model, options.engine, model.network
         self._single = options.samples * options.beams == 1
         captured = network.device.type == "cuda" and self._choice == "auto" and self._single
-        engine = CapturedEngine if captured and CapturedEngine.supports(model) else TorchEngine
+        engine = CapturedEngine.lent if captured and CapturedEngine.supports(model) else TorchEngine
         self.engines = Engines(engine(model if self._single else model.packed, capacity))
         self._wanted: list[str] = []
         known = prepared(model)

@@ -3,12 +3,10 @@
 from abc import ABC, abstractmethod
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from workbench.core.model.abilities import Ability
 from workbench.core.model.cache import KVCache
-from workbench.core.model.cuda_graphs import CapturedStep
 from workbench.core.model.model import Model
 
 
@@ -40,6 +38,9 @@ class Engine(ABC):
         self._read = self._read[rows]
         self._pick(rows)
 
+    def release(self) -> None:  # noqa: B027  (most engines have nothing to hand on)
+        """The sample is done with it."""
+
     @abstractmethod
     def _advance(self, ids: np.ndarray, positions: np.ndarray, real: np.ndarray, count: int) -> Tensor:
         """Read ids [B, T] as the last T of the columns `real` [B, S]. The cache holds at least the others."""
@@ -65,61 +66,3 @@ class TorchEngine(Engine):
 
     def _pick(self, rows: list[int]) -> None:
         self._cache = self._cache.fork(rows)
-
-
-class _Slots:
-    """A cache whose shapes never change: a step writes one column, named by a tensor, and reads them all."""
-
-    def __init__(self, capacity: int, device: torch.device) -> None:
-        self.length, self.column = capacity - 1, torch.zeros(1, dtype=torch.long, device=device)
-        self.layers: dict[int, tuple[Tensor, Tensor]] = {}
-
-    def write(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        all_keys, all_values = self.layers[layer]
-        return all_keys.index_copy_(2, self.column, keys), all_values.index_copy_(2, self.column, values)
-
-
-class CapturedEngine(TorchEngine):
-    """For one text. The step for one token is captured as a CUDA graph, which runs with no Python between kernels."""
-
-    label = "CUDA graph"
-
-    def __init__(self, model: Model, capacity: int) -> None:
-        super().__init__(model, capacity)
-        device = model.network.device
-        self._slots, self._columns = _Slots(capacity, device), torch.arange(capacity, device=device)
-        self._id = torch.zeros(1, 1, dtype=torch.long, device=device)
-        self._logits = torch.zeros(1, 1, model.network.config.vocab_size, device=device)
-        self._captured: CapturedStep | None = None
-
-    @staticmethod
-    def supports(model: Model) -> bool:
-        config = model.network.config
-        by_distance = config.window or config.positions in ("relative", "alibi")
-        return not by_distance and all(x.value is None and not x.is_positional for x in model.interventions)
-
-    def _step(self) -> None:
-        column = self._slots.column
-        layout = {"positions": column[None], "columns": self._columns, "mask": (self._columns <= column)[None, None]}
-        network, call = self._model.network, self._model.call(cache=self._slots, **layout)
-        self._logits.copy_(network.unembed(network.run(network.embed(self._id, call), call)))
-
-    def _advance(self, ids: np.ndarray, positions: np.ndarray, real: np.ndarray, count: int) -> Tensor:
-        known = real.shape[1] - ids.shape[1]
-        if ids.shape[1] > 1 or not known or self.label == TorchEngine.label:
-            logits = super()._advance(ids, positions, real, count)
-            if self.label != TorchEngine.label:  # the cache may have moved, and a graph knows only addresses
-                self._slots.layers, self._captured = self._cache.cleared_ahead(), None
-            return logits
-        self._id.fill_(int(ids[0, 0]))
-        self._slots.column.fill_(known)
-        self._cache.length = known + 1
-        if self._id.is_cuda:
-            self._captured = self._captured or CapturedStep([self._logits], eager_steps=1)
-            self._captured.run(self._step)
-        else:
-            self._step()
-        if self._captured and self._captured.failure:
-            self.fallback = f"Sampling goes on without a CUDA graph, more slowly: the graph {self._captured.failure}."
-            self.label, self._captured = TorchEngine.label, None
-        return self._logits.clone()

@@ -62,7 +62,8 @@ def draw(weights: Tensor, noise: Tensor) -> Tensor:
     With the same noise, two models that nearly agree nearly always draw the same id. That lets a draft
     guess the exact model's draws, and keeps two compared models on one text until they really differ.
     """
-    side, noise = noise.shape[-1], noise.to(weights.device)
+    side, noise = noise.shape[-1], noise.to(weights.device, non_blocking=weights.is_cuda)
     groups = functional.pad(weights, (0, side * side - weights.shape[-1])).view(-1, side, side)
     group = (groups.sum(-1) / noise[:, 0]).argmax(-1)
-    return group * side + (groups[torch.arange(len(groups)), group] / noise[:, 1]).argmax(-1)
+    members = groups.gather(1, group[:, None, None].expand(-1, 1, side))[:, 0]
+    return group * side + (members / noise[:, 1]).argmax(-1)

@@ -45,6 +45,7 @@ def sample(model: Model, prompt: Prompt, options: SampleOptions, details: bool =
     else:
         rows, seconds = yield from _draw_rows(model, start, options, choice, details)
         count = sum(map(len, rows))
+    choice.engines.main.release()
     texts = [_text(model, ids, options.stop) for ids in rows]
     return Sample(
         text=texts[0],

@@ -26,7 +26,7 @@ from workbench.core.text.tokenizer_training import learn_vocabulary, sample_pass
 from workbench.core.training.design import Design
 from workbench.core.training.ranks import Ranks
 from workbench.core.training.recipe import DEFAULT_SECONDS, Plan, Recipe, TrainOptions
-from workbench.core.training.trainer import Trainer, memory_needed
+from workbench.core.training.trainer import Trainer, memory_needed, worth_compiling
 
 
 @dataclass(frozen=True)
@@ -124,9 +124,12 @@ def plan(material: Material, options: TrainOptions, device: torch.device, bf16: 
         sizes = [(_FACT_SIZE, 0)]
     steps = options.steps or (_FACT_STEPS if material.facts and not options.seconds else None)
 
-    def time_step(recipe: Recipe) -> Job[float]:
+    def time_step(recipe: Recipe, compiled: bool = False) -> Job[float]:
         weights = material.base.merged_weights() if material.base else None
-        return _time_step(Trainer(recipe, material.split.train, Ranks(device, join=False), bf16, weights))
+        trainer = Trainer(recipe, material.split.train, Ranks(device, join=False), bf16, weights)
+        if compiled:
+            yield from trainer.compile()
+        return (yield from _time_step(trainer))
 
     if steps:  # the clock has no say, so the same command gives the same model
         fitting = [
@@ -159,6 +162,9 @@ def plan(material: Material, options: TrainOptions, device: torch.device, bf16: 
             best = replace(best, steps=affordable(best, step_seconds))
         if size.context * 20 > tokens:
             break
+    if not timed and worth_compiling(best, Ranks(device)):  # the run then reuses what is compiled here
+        step_seconds = yield from time_step(best, compiled=True)
+        best = replace(best, steps=max(best.steps, affordable(best, step_seconds)))
     return describe(best, tokens, device, bf16, best.steps * step_seconds)
 
 

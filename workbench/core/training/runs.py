@@ -26,7 +26,7 @@ from workbench.core.training.pretraining import Pretraining
 from workbench.core.training.ranks import Ranks
 from workbench.core.training.recipe import Controls, Plan, Recipe, Trained, TrainOptions
 from workbench.core.training.run_folder import START, RunFolder, read_recipe
-from workbench.core.training.trainer import Trainer, uses_bf16
+from workbench.core.training.trainer import Trainer, uses_bf16, worth_compiling
 
 AnyCorpus = Corpus | str | Path
 
@@ -45,6 +45,8 @@ def pretrain(
     """From where the run stands, with any new rate and length in `changes`."""
     recipe = run.recipe()
     learner = Pretraining(run, ranks, bf16)
+    if worth_compiling(recipe, ranks):
+        yield from learner.compile()
     loop = Loop(run, learner, controls, ModelKeeper(run, learner))
     started = describe(recipe, len(run.split().train), ranks.device, bf16, seconds)
     yield from loop.run(started, changes.learning_rate, changes.steps)

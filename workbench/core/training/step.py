@@ -21,24 +21,33 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Keller Jordan's quintic: steep at 
 _ROUNDS = 4
 
 
-def training_step(
-    network: nn.Module, update: Callable[[], None], batch: Tensor, dropout: float, mask: Tensor | None, bf16: bool
+def next_token_loss(
+    network: nn.Module, batch: Tensor, dropout: float, mask: Tensor | None, bf16: bool
 ) -> tuple[Tensor, Tensor]:
-    """Learn from ids [B, T + 1]. Returns the loss before the update, in nats per token, and the gradient's norm.
-
-    `update` decays the matrices a little, and subtracts from each weight what `muon` or `adam` gives for it.
-    """
+    """The loss on ids [B, T + 1], in nats per token, and the objective, which adds any penalty to it."""
     inputs, targets = batch[:, :-1], batch[:, 1:]  # each position's target is the token after it
     imbalances: list[Tensor] = []  # a mixture of experts reports how unevenly each layer used them
+    with torch.autocast(batch.device.type, torch.bfloat16, bf16, cache_enabled=False):  # the weights stay fp32
+        logits = network(inputs, Pass(dropout=dropout, mask=mask, on_imbalance=imbalances.append))
+    loss = functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").mean()
+    return loss.detach(), loss + _BALANCE_WEIGHT * sum(imbalances)
+
+
+def training_step(
+    network: nn.Module, forward: Callable[[], tuple[Tensor, Tensor]], update: Callable[[], None]
+) -> tuple[Tensor, Tensor]:
+    """Learn from one batch. Returns the loss before the update, and the gradient's norm.
+
+    `forward` is `next_token_loss` on that batch. `update` decays the matrices a little, and subtracts from each
+    weight what `muon` or `adam` gives for it.
+    """
     network.zero_grad()
     with torch.enable_grad():
-        with torch.autocast(batch.device.type, torch.bfloat16, bf16, cache_enabled=False):  # the weights stay fp32
-            logits = network(inputs, Pass(dropout=dropout, mask=mask, on_imbalance=imbalances.append))
-        loss = functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").mean()
-        (loss + _BALANCE_WEIGHT * sum(imbalances)).backward()
+        loss, objective = forward()
+        objective.backward()
     norm = nn.utils.get_total_norm([each.grad for each in network.parameters() if each.grad is not None])
     update()
-    return loss.detach(), norm
+    return loss, norm
 
 
 def adam(

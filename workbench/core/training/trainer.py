@@ -1,13 +1,15 @@
-"""The weights in training. It runs step.py's step repeatably, on several processes, and as a CUDA graph."""
+"""The weights in training. It runs step.py's step repeatably, on several processes, compiled, and as a CUDA graph."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import WorkbenchError, first_line
+from workbench.core.events import Fallback, Job, Progress
 from workbench.core.model.config import ModelConfig
 from workbench.core.model.cuda_graphs import CapturedStep
 from workbench.core.model.devices import free_bytes, named_dtype
@@ -18,10 +20,12 @@ from workbench.core.training.batches import batch_at
 from workbench.core.training.optimizer import Optimizer
 from workbench.core.training.ranks import Ranks, local, own_part, whole
 from workbench.core.training.recipe import Recipe
-from workbench.core.training.step import training_step
+from workbench.core.training.step import next_token_loss, training_step
 
 _EMBEDDING_STD, _HEAD_STD = 0.3, 0.02
 _STEPS_BEFORE_CAPTURE = 3
+# A run's tokens times its width. The wait for the compiler and the time that it saves both grow with the layers.
+_WORTH_COMPILING = 4e10
 
 
 def initial_weights(config: ModelConfig, seed: int) -> dict[str, Tensor]:
@@ -54,6 +58,12 @@ def memory_needed(recipe: Recipe) -> int:
     return 4 * (8 * recipe.model.parameters + recipe.step_tokens * per_token)
 
 
+def worth_compiling(recipe: Recipe, ranks: Ranks) -> bool:
+    """By the length that the run began with, so that a resumed run computes as it did before."""
+    is_long = recipe.steps * recipe.step_tokens * recipe.model.width >= _WORTH_COMPILING
+    return is_long and ranks.device.type == "cuda" and ranks.count == 1
+
+
 class Trainer:
     def __init__(
         self, recipe: Recipe, ids: Stored, ranks: Ranks, bf16: bool, weights: dict[str, Tensor] | None = None
@@ -73,6 +83,7 @@ class Trainer:
         # A captured graph reads and writes fixed addresses, so the batch and report have theirs.
         self._batch = torch.zeros(recipe.batch // ranks.count, recipe.context + 1, dtype=torch.long, device=device)
         self._report = torch.zeros(2, device=device)
+        self._loss = next_token_loss
         self.mid_update = False
         self.fallback: str | None = None
         captures = device.type == "cuda" and ranks.count == 1
@@ -102,6 +113,19 @@ class Trainer:
             local(tensor).copy_(own_part(state[name], tensor))
         self.steps_done = steps_done
 
+    def compile(self) -> Job[None]:
+        """Fuse the loss's many small kernels, before the first step. It needs Triton and a C compiler."""
+        yield Progress("Compiling the model")
+        try:
+            # With more threads, the compiler starts processes of its own.
+            self._loss = torch.compile(next_token_loss, fullgraph=True, dynamic=False, options={"compile_threads": 1})
+            with self._own_randomness():
+                self._learn(update=lambda: None)
+            return
+        except Exception as error:  # the compiler's errors have no common base
+            self._loss, reason = next_token_loss, first_line(error)
+        yield Fallback(f"Training goes on without compiling, more slowly: {reason}")
+
     def step(self) -> tuple[float, float, dict[str, float] | None]:
         """Make one update. Returns the batch's loss before it, and the gradient's norm."""
         self._batch.copy_(batch_at(self._ids, self.recipe, self.steps_done)[self.ranks.rank :: self.ranks.count])
@@ -118,9 +142,12 @@ class Trainer:
         loss, norm = self._report.tolist()
         return loss, norm, None
 
+    def _learn(self, update: Callable[[], None]) -> tuple[Tensor, Tensor]:
+        forward = partial(self._loss, self._forward, self._batch, self.recipe.dropout, self._lines_apart(), self._bf16)
+        return training_step(self._forward, forward, update)
+
     def _update(self) -> None:
-        dropout, mask = self.recipe.dropout, self._lines_apart()
-        loss, norm = training_step(self._forward, self._move_weights, self._batch, dropout, mask, self._bf16)
+        loss, norm = self._learn(self._move_weights)
         self._report.copy_(torch.stack([self.ranks.mean(loss), whole(norm)]))
 
     def _move_weights(self) -> None:
