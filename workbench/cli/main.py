@@ -15,6 +15,7 @@ from workbench.cli import (
     evaluation_commands,
     feature_commands,
     inspection_commands,
+    lesson_commands,
     model_commands,
     text_commands,
     training_commands,
@@ -36,6 +37,7 @@ app.add_typer(editing_commands.app)
 app.add_typer(evaluation_commands.app)
 app.add_typer(tuning_commands.app)
 app.add_typer(text_commands.app)
+app.add_typer(lesson_commands.app)
 app.add_typer(upkeep_commands.app)
 
 
@@ -49,7 +51,7 @@ def root(context: typer.Context) -> None:
 def open_window(
     model: Annotated[str | None, typer.Argument()] = None, device: Device = "auto", dtype: Dtype = "auto"
 ) -> None:
-    """Open the window on a model or a workspace file."""
+    """Open the window on a model, a workspace file or a lesson."""
     from workbench.ui.application import run
 
     raise typer.Exit(run(model, device, dtype))

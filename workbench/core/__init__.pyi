@@ -89,6 +89,7 @@ from .text.catalog import open_tokenizer as open_tokenizer
 from .text.chat import chat_ids as chat_ids
 from .text.token_store import encode_corpus as encode_corpus
 from .text.tokenizer_training import train_tokenizer as train_tokenizer
+from .training.example_prompt import example_prompt as example_prompt
 from .training.runs import branch as branch
 from .training.runs import plan_run as plan_run
 from .training.scaling import scaling_law as scaling_law

@@ -35,10 +35,8 @@ def start(model: str | None = None, device: str = "auto", dtype: str = "auto") -
 
     def warm_up() -> None:
         window.offer_recovery()
-        if model and Path(model).is_file():
-            window.open_workspace(model)
-        elif model:
-            state.open(model)
+        if model:
+            window.open(model)
         else:
             state.bridge.submit("device", lambda: core.device_for(device), lambda _: None, state.failed.emit)
 

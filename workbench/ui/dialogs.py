@@ -71,8 +71,7 @@ class WorkspaceExtras(_Dialog):
             "vocabularies": QCheckBox("OpenAI's vocabularies"),
             "measurements": QCheckBox("Key statistics and the trigger index"),
         }
-        about = label(
-            "The prompt, selection, layout, edits and notes are saved. For use offline, also pack:", wrap=True
-        )
+        saved = "the prompt, every panel, the model's edits and notes, and the open lesson with your answers"
+        about = label(f"It holds {saved}. For use offline, also pack:", wrap=True)
         self.setLayout(column(about, *boxes.values(), self.buttons, margin=PAD))
         self.accepted.connect(lambda: chosen(Extras(**{name: box.isChecked() for name, box in boxes.items()})))

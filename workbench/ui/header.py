@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QCheckBox, QFrame, QPlainTextEdit
 
 from workbench import core
 from workbench.core.inspection.views import Prediction
+from workbench.core.lessons.origin import Origin
 from workbench.ui.fonts import missing_fonts
 from workbench.ui.intervention_chips import InterventionChips
 from workbench.ui.state import State
@@ -30,6 +31,8 @@ class Header(QFrame):
         self.models.setPlaceholderText("No model yet")
         self.tokens, self.next = TokenStrip(lines=1), TokenStrip(lines=1, arrows_choose=False)
         self.next.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.tokens.setAccessibleName("The prompt's tokens")
+        self.next.setAccessibleName("The likeliest next tokens")
         self.note = label("", "muted", wrap=True)
         self.note.hide()
         self.special = QCheckBox("Special tokens")
@@ -55,6 +58,9 @@ class Header(QFrame):
         state.models_changed.connect(self._list_models)
         state.selection_changed.connect(lambda: self.tokens.select(state.selection.token))
         self._fit_prompt()
+
+    def origin(self) -> Origin:
+        return Origin(self._state.model.title if self._state.model else "", self._state.prompt)
 
     def changeEvent(self, event: QEvent) -> None:
         if event.type() == QEvent.Type.StyleChange and self.layout():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtGui import QActionGroup, QKeySequence
@@ -13,6 +14,7 @@ from PySide6.QtWidgets import QFileDialog, QInputDialog, QMenu, QMessageBox
 from workbench import core
 from workbench.core.workspace import SUFFIX, Extras
 from workbench.ui.dialogs import Settings, WorkspaceExtras
+from workbench.ui.help.menu import install_help
 from workbench.ui.theme import theme
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ class Menus:
         file.addAction(
             "&Save workspace…", QKeySequence("Ctrl+S"), lambda: WorkspaceExtras(window, self._save_workspace).open()
         )
+        file.addAction("Write a &report…", self._write_report)
         file.addSeparator()
         self.export = file.addAction(
             "&Export model for transformers…", QKeySequence("Ctrl+E"), lambda: self._export("transformers")
@@ -84,7 +87,10 @@ class Menus:
         view.addAction("&Smaller", QKeySequence("Ctrl+-"), lambda: theme.apply(theme.name, theme.scale / _ZOOM))
         view.addAction("&Actual size", QKeySequence("Ctrl+0"), lambda: theme.apply(theme.name, 1.0))
 
-        bar.addMenu("&Help").addAction("&About", self._about)
+        bar.addMenu(window.lessons)
+        help_menu = bar.addMenu("&Help")
+        install_help(window, help_menu)
+        help_menu.addAction("&About", self._about)
         for action in (self.export, as_onnx, close):
             action.setEnabled(False)
             state.model_changed.connect(lambda action=action: action.setEnabled(state.model is not None))
@@ -143,6 +149,16 @@ class Menus:
     def _save_workspace(self, extras: Extras) -> None:
         if path := QFileDialog.getSaveFileName(self._window, "Save the workspace", f"lab{SUFFIX}", _WORKSPACES)[0]:
             self._window.save_workspace(path, extras)
+
+    def _write_report(self) -> None:
+        path, kind = QFileDialog.getSaveFileName(self._window, "Write a report", "report", "HTML (*.html);;PDF (*.pdf)")
+        if path and not Path(path).suffix:
+            path += ".pdf" if "PDF" in kind else ".html"
+            if Path(path).exists():  # the dialog did not ask about this name
+                self._state.failed.emit(f"{path} already exists. Choose it in the dialog to replace it.")
+                return
+        if path:
+            self._window.write_report(path)
 
     def _export(self, format: str) -> None:
         model, state = self._state.model, self._state

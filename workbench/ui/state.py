@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -12,7 +12,7 @@ from PySide6.QtCore import QObject, Signal
 
 from workbench import core
 from workbench.core.errors import WorkbenchError
-from workbench.core.events import Notice
+from workbench.core.events import Job, Notice
 from workbench.core.model.sites import Unit
 from workbench.core.sampling.options import EngineInUse
 from workbench.core.text.corpus import Corpus
@@ -62,6 +62,7 @@ class State(QObject):
     panel_wanted = Signal(str)
     example_wanted = Signal()
     opening = Signal()
+    opened = Signal()  # a model, by the user's own choice
     failed = Signal(str)
     notice = Signal(str)
 
@@ -74,6 +75,7 @@ class State(QObject):
         self.special = False  # whether <|endoftext|> and the like in the prompt are special tokens
         self.answer = ""  # the word whose logit is being explained; empty for the likeliest
         self.selection = Selection()
+        self.head_is_chosen = False  # by the user; until then Attention shows the head that matters most
         self.corpus: Corpus | str = FACT_WORLD
         self.fact: Fact | None = None  # the last one picked from a table
         self.device, self.dtype = "auto", "auto"
@@ -144,7 +146,8 @@ class State(QObject):
         self.panel_wanted.emit("Train")
         self.tokenizer_offered.emit(tokenizer_folder)
 
-    def select(self, **parts: int | None) -> None:
+    def select(self, chosen: bool = True, **parts: int | None) -> None:
+        self.head_is_chosen |= chosen and "head" in parts
         parts = {"feature": None, **parts} if "neuron" in parts else parts
         selection = replace(self.selection, **parts)  # type: ignore[arg-type]
         if selection != self.selection:
@@ -152,22 +155,28 @@ class State(QObject):
             self.selection_changed.emit()
 
     def select_within_model(self, parts: dict[str, Any]) -> None:
-        """From a file, whose numbers may fit no model."""
+        """From a file, whose numbers may fit no model. What it does not name goes back to the default."""
+        self.head_is_chosen = False
         if config := self.model and self.model.network.config:
             ends = {"token": 2**31, "layer": config.layers, "head": config.heads, "neuron": config.mlp_width}
             ends["feature"] = 2**31  # Memory checks it against the dictionary
-            self.select(
-                **{
-                    name: parts[name]
-                    for name, end in ends.items()
-                    if type(parts.get(name)) is int and 0 <= parts[name] < end
-                }
-            )
+            fitting = {x: parts[x] for x, end in ends.items() if type(parts.get(x)) is int and 0 <= parts[x] < end}
+            self.select("head" in fitting, **asdict(Selection()) | fitting)
 
     def open(self, name: str) -> None:
         device, dtype = self.device, self.dtype
         self.opening.emit()
-        self.bridge.submit("open", lambda: core.open_model(name, device, dtype), self.show, self.failed.emit)
+
+        def work() -> Job[tuple[core.Model, str]]:
+            model = yield from core.open_model(name, device, dtype)
+            return model, core.example_prompt(model)
+
+        def show(opened: tuple[core.Model, str]) -> None:
+            self.show(opened[0])
+            self.set_prompt(self.prompt or opened[1])
+            self.opened.emit()
+
+        self.bridge.submit("open", work, show, self.failed.emit)
 
     def noting_engine(self, on_event: Callable[[object], None]) -> Callable[[object], None]:
         """The handler of a sample's events, with its engine named in the status bar."""
@@ -189,6 +198,12 @@ class State(QObject):
     def show(self, model: core.Model) -> None:
         self.remember(model.source)
         self._switch(self.keep(model))
+
+    def show_as_stored(self, model: core.Model) -> None:
+        """With its own interventions, and not those of the model that it replaces."""
+        self.show(model)
+        if self.model and self.model.interventions != model.interventions:
+            self._replace([self.model], self.model.with_interventions(model.interventions))
 
     def keep(self, model: core.Model) -> core.Model:
         """List a model in place of its earlier self: the same weights, or its source's unedited ones.
@@ -280,7 +295,7 @@ class State(QObject):
         if model is self.model:
             return
         if not (model and self.model and model.network.config == self.model.network.config):
-            self.selection = Selection()
+            self.selection, self.head_is_chosen = Selection(), False
         elif model.tokenizer.name != self.model.tokenizer.name:  # the prompt may have fewer tokens now
             self.selection = replace(self.selection, token=-1)
         self.model, self.engine = model, "torch"

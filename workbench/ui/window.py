@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QByteArray, QSettings, Qt
 from PySide6.QtGui import QCloseEvent, QGuiApplication, QIcon
-from PySide6.QtWidgets import QMainWindow, QMessageBox
+from PySide6.QtWidgets import QFrame, QMainWindow, QMessageBox
 
 from workbench import core
+from workbench.core.errors import WorkbenchError, explain
+from workbench.core.events import Job
 from workbench.core.plugins import Plugin, added, plugins
 from workbench.core.storage import FORMAT_VERSION, data_dir, resource
 from workbench.core.workspace import Extras, View, open_workspace
 from workbench.ui import built_in
 from workbench.ui.dialogs import message_box
 from workbench.ui.docks import Docks
+from workbench.ui.figures.kept import figures_on_screen
 from workbench.ui.header import Header
+from workbench.ui.lessons.menu import LessonMenu
 from workbench.ui.menus import Menus
 from workbench.ui.recovery import Recovery
 from workbench.ui.state import State
 from workbench.ui.status_bar import StatusBar
 from workbench.ui.theme import GAP, theme
-from workbench.ui.widgets.basics import ErrorBanner, column, holder, row
+from workbench.ui.widgets.basics import ErrorBanner, button, column, holder, label, row
+
+if TYPE_CHECKING:
+    from workbench.core.lessons.lesson import Lesson
+
+_WELCOME = "New here? The first lesson takes ten minutes, and shows how a language model reads text."
 
 
 class Window(QMainWindow):
@@ -48,7 +57,9 @@ class Window(QMainWindow):
         entries = own.added["panel"] | added("panel") | own.added["panel"]  # a plugin cannot displace one of ours
         self._from_plugins = entries.keys() - own.added["panel"].keys()
         self.docks = Docks(list(entries.values()), self.state)
-        content = row(self.docks.rail, (column(self.header, self.error, (self.docks, 1)), 1))
+        self.lessons = LessonMenu(self)
+        self.welcome = self._welcome()
+        content = row(self.docks.rail, (column(self.header, self.welcome, self.error, (self.docks, 1)), 1))
         content.setContentsMargins(GAP, 0, GAP, 0)
         self.setCentralWidget(holder(content))
         self.setStatusBar(StatusBar(self.state))
@@ -56,6 +67,9 @@ class Window(QMainWindow):
         self.state.panel_wanted.connect(self.docks.show_panel)
         self.state.failed.connect(self.error.tell)
         self.state.opening.connect(self.error.hide)
+        self.state.opening.connect(self.welcome.hide)
+        self.state.model_changed.connect(self.welcome.hide)
+        self.state.opened.connect(self._land)
         self.state.bridge.failed_while_stopping.connect(self.error.tell)
         self.state.bridge.unexpected.connect(self.report)
         self.state.failed.connect(self._drop_failed_plugins)
@@ -64,6 +78,19 @@ class Window(QMainWindow):
         self._restore()
         if failures := [each.failure for each in plugins() if each.failure]:
             self.error.tell("\n".join(failures))
+
+    def _welcome(self) -> QFrame:
+        start = button("Start the lesson", "Open it beside the panels.", self.lessons.open_first, "primary")
+        later = button("Not now", "The Lessons menu has it, and more.", lambda: banner.hide(), "quiet")
+        banner = holder(row((label(_WELCOME, wrap=True), 1), start, later, margin=GAP), "question")
+        banner.setHidden(self._settings.contains("geometry"))  # the window has been open before
+        return banner
+
+    def _land(self) -> None:
+        """Train has nothing to show of a model that was not trained here."""
+        model, busy = self.state.model, "train" in self.state.bridge.tasks
+        if self.docks.shown == ["Train"] and model and not (model.run_folder or busy):
+            self.docks.show_panel("Walkthrough")
 
     def report(self, message: str) -> None:
         """An unexpected error. One dialog is enough, however many follow."""
@@ -88,8 +115,49 @@ class Window(QMainWindow):
             states=self.docks.states(),
         )
 
+    def whole_view(self) -> View:
+        """With the pictures on the screen and the open lesson, which an autosave does without."""
+        lesson = self.lessons.lesson
+        files = lesson.files(answers=True) if lesson and lesson.has_answers else {}
+        return replace(self.view(), figures=figures_on_screen(self.docks), lesson=files)
+
+    def show_view(self, view: View, model: core.Model | None) -> None:
+        state = self.state
+        if model:
+            state.show_as_stored(model)
+        state.set_prompt(view.prompt, view.special)
+        state.set_answer(view.answer)
+        state.select_within_model(view.selection)
+        self.docks.restore(view.states)
+        self.docks.arrange(view.panels)
+
+    def open(self, name: str) -> None:
+        """A model, a workspace or a lesson."""
+        from workbench.core.lessons.library import is_workspace, saved_lessons, shipped_lessons
+
+        if is_workspace(name):
+            self.open_workspace(name)
+        elif Path(name).is_file() or (name in shipped_lessons() | saved_lessons() and not Path(name).exists()):
+            self.lessons.dock.open(name)
+        else:
+            self.state.open(name)
+
+    def write_report(self, path: str) -> None:
+        from workbench.core.lessons.report import report_html
+        from workbench.ui.lessons.reports import write_report
+
+        if self.lessons.save():
+            state, lesson, view = self.state, self.lessons.lesson, self.whole_view()
+            try:
+                written = write_report(report_html(lesson, view, state.model.title if state.model else ""), Path(path))
+                state.notice.emit(f"Saved {written}")
+            except (WorkbenchError, OSError) as error:
+                state.failed.emit(explain(error))
+
     def save_workspace(self, path: str, extras: Extras) -> None:
-        state, model, view = self.state, self.state.model, self.view()
+        if not self.lessons.save():
+            return
+        state, model, view = self.state, self.state.model, self.whole_view()
 
         def saved(where: Path) -> None:
             if model:
@@ -103,19 +171,23 @@ class Window(QMainWindow):
     def open_workspace(self, path: str | Path, recovered: bool = False) -> None:
         state, device, dtype = self.state, self.state.device, self.state.dtype
 
-        def show(opened: tuple[View, core.Model | None]) -> None:
-            view, model = opened
+        def work() -> Job[tuple[View, core.Model | None, Lesson | None]]:
+            from workbench.core.lessons.library import lesson_in, working_copy
+
+            view, model = yield from open_workspace(path, device, dtype, own=recovered)
+            lesson = lesson_in(view)
+            return view, model, lesson and working_copy(lesson)
+
+        def show(opened: tuple[View, core.Model | None, Lesson | None]) -> None:
+            view, model, lesson = opened
             if model:
                 (self.recovery.take_over(Path(path), model) if recovered else state.mark_saved(model))
-                state.show(model)
-            state.set_prompt(view.prompt, view.special)
-            state.set_answer(view.answer)
-            state.select_within_model(view.selection)
-            self.docks.restore(view.states)
-            self.docks.arrange(view.panels)
+            if lesson:
+                self.lessons.dock.show_lesson(lesson)
+            if model or view.panels or not lesson:  # a hand-out leaves the window as it is
+                self.show_view(view, model)
 
         state.opening.emit()
-        work = partial(open_workspace, path, device, dtype, own=recovered)
         state.bridge.submit(f"open {path}", work, show, state.failed.emit, on_event=state.tell)
 
     def offer_recovery(self) -> None:
@@ -140,19 +212,24 @@ class Window(QMainWindow):
         self.docks.arrange([title for title in self._stored_list("panels") if title in self.docks.buttons] or ["Train"])
         self.state.recent = self._stored_list("recent")
         self.state.set_prompt(str(self._settings.value("prompt", "")), self._settings.value("special") == "true")
+        if (lesson := Path(str(self._settings.value("lesson", "")))).is_file():
+            self.lessons.dock.open(lesson)
 
     def may_discard(self, models: Sequence[core.Model]) -> bool:
         """True unless these models have edits that were never saved, and the user wants them."""
         unsaved = [model.title for model in models if self.state.has_unsaved_edits(model)]
-        if not unsaved:
-            return True
-        buttons = QMessageBox.StandardButton
         text = f"These edits were not saved (File menu), and will be lost: {'; '.join(unsaved)}."
-        answer = QMessageBox.warning(self, "Discard edits?", text, buttons.Discard | buttons.Cancel, buttons.Cancel)
-        return answer == buttons.Discard
+        return not unsaved or self._discards("Discard edits?", text)
+
+    def _discards(self, title: str, text: str) -> bool:
+        buttons = QMessageBox.StandardButton
+        return (
+            QMessageBox.warning(self, title, text, buttons.Discard | buttons.Cancel, buttons.Cancel) == buttons.Discard
+        )
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        if not self.may_discard(self.state.models):
+        typed = self.lessons.save() or self._discards("Discard?", "What you last typed in the lesson is not saved.")
+        if not (typed and self.may_discard(self.state.models)):
             event.ignore()
             return
         remembered = {
@@ -162,6 +239,7 @@ class Window(QMainWindow):
             "prompt": self.state.prompt,
             "special": str(self.state.special).lower(),
             "recent": self.state.recent,
+            "lesson": str(self.lessons.lesson.path) if self.lessons.lesson else "",
             "theme": theme.name,
             "scale": theme.scale,
         }

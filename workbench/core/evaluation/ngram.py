@@ -63,7 +63,8 @@ def adaptive_trigram_bits(data: bytes) -> float:
     return bits
 
 
-def run_baselines(folder: Path) -> Baselines:
+def run_baselines(folder: str | Path) -> Baselines:
+    folder = Path(folder)
     split, tokenizer = Split.open(folder), load_json_tokenizer(folder / "tokenizer.json", folder.name)
     test, size = split.validation[:_TEST_TOKENS], tokenizer.vocab_size
     return Baselines(

@@ -18,6 +18,7 @@ from workbench.core.model.kept_weights import keep_weights, with_kept_weights
 from workbench.core.model.model import Model
 from workbench.core.model.notes import NOTES, checked_notes, read_notes, write_notes
 from workbench.core.model.patches import apply_patch, write_patch
+from workbench.core.model.places import looked_up, stand_in
 from workbench.core.model.quality import Quality
 from workbench.core.model.sites import Unit
 from workbench.core.model.tensor_files import read_tensors, write_tensors
@@ -26,9 +27,10 @@ from workbench.core.storage import CONFIG, EDITS, FEATURES, INTERVENTIONS, MEASU
 _STORED = ("site", "operation", "amount", "index", "positions", "name")
 
 
-def describe_for_workspace(model: Model, staged: Path, packed: bool) -> dict[str, Any]:
+def describe_for_workspace(model: Model, staged: Path, packed: bool, notes: bool) -> dict[str, Any]:
+    source = stand_in(model.source) if packed else model.source
     if model.edits:
-        write_patch(model, staged / EDITS)
+        write_patch(replace(model, source=source), staged / EDITS)
     if values := {str(n): x.value.clone() for n, x in enumerate(model.interventions) if x.value is not None}:
         write_tensors(staged / INTERVENTIONS, values)
     for each in model.dictionaries:
@@ -37,12 +39,12 @@ def describe_for_workspace(model: Model, staged: Path, packed: bool) -> dict[str
         keep_weights(model)
     return {
         "name": model.name,
-        "source": model.source,
+        "source": source,
         "fingerprint": model.fingerprint(),
         "precision": model.precision,
         "interventions": [{name: getattr(each, name) for name in _STORED} for each in model.interventions],
         "dictionaries": list(map(_described, model.dictionaries)),
-        "notes": read_notes(model),
+        "notes": read_notes(model) if notes else {},
         "notes_apart": model.own_notes is not None,
     }
 
@@ -80,6 +82,7 @@ def restore_from_workspace(about: dict[str, Any], folder: Path, device: str, dty
     if not (packed / CONFIG).is_file():
         model = yield from _original(about, device)
     else:
+        about = about | {"source": looked_up(about["source"])}
         with suppress(WorkbenchError, OSError):
             if Source(about["source"]).at_hand(WEIGHTS):
                 model = yield from _original(about, device)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import tomli_w
 
@@ -28,15 +28,12 @@ from workbench.core.text.facts import Fact
 from workbench.core.text.token_store import SPLIT_FILES, Split
 from workbench.core.training.recipe import Metrics, Recipe
 
-if TYPE_CHECKING:
-    pass
-
 _METRICS = "metrics.jsonl"
 START = "start.safetensors"  # the weights of the model that the run goes on from
 EXAMPLES, BEFORE, REWARD_WEIGHTS = "examples.json", "before.json", "reward.safetensors"  # of a tuning run
 _TEXTS = (*SPLIT_FILES, FACTS_FILE, EXAMPLES)
 _MATERIAL = (*_TEXTS, "tokenizer.json", "tokenizer_config.json", START, BEFORE, REWARD_WEIGHTS)  # a branch's
-RECORD = (*_TEXTS, RECIPE, _METRICS)  # what the panels read of a run, beside its model
+RECORD = (*_TEXTS, _METRICS)  # what the panels read of a run, beside its model and recipe
 
 
 def read_recipe(path: Path) -> Recipe:
@@ -54,6 +51,10 @@ class RunFolder:
 
     def write_recipe(self, recipe: Recipe) -> None:
         write_text(self.path / RECIPE, tomli_w.dumps({"format_version": FORMAT_VERSION, **recipe.to_dict()}))
+
+    def share_recipe(self, out: Path) -> None:
+        """Copy it for other people, with each path cut down to its last name."""
+        RunFolder(out).write_recipe(Recipe.from_dict(_without_paths(self.recipe().to_dict())))
 
     def recipe(self) -> Recipe:
         if not (self.path / RECIPE).is_file():
@@ -152,6 +153,14 @@ class RunFolder:
             gaps = [after - before for before, after in zip([0, *steps], steps[1:], strict=False)]
             with suppress(PermissionError):  # Windows: it is being looked at, and can go next time
                 self.checkpoint_path(steps.pop(gaps.index(min(gaps)))).unlink()
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_paths(each) for key, each in value.items()}
+    if isinstance(value, str):  # a corpus of several files joins their paths with plus signs
+        return " + ".join(Path(each).name if Path(each).is_absolute() else each for each in value.split(" + "))
+    return value
 
 
 def _line(metrics: Metrics) -> str:

@@ -1,0 +1,1 @@
+"""The side dock in which lessons are read, answered and written."""
