@@ -13,6 +13,8 @@ analysis = Analysis(
     datas=[
         (str(root / "resources"), "workbench/resources"),
         (str(root / "plugins"), "workbench/resources/plugins"),
+        (str(root / "docs"), "workbench/resources/docs"),
+        (str(root / "README.md"), "workbench/resources"),
         (str(root / "workbench/core/__init__.pyi"), "workbench/core"),
         *collect_data_files("chardet"),
         *copy_metadata("lm-workbench"),

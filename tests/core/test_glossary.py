@@ -2,7 +2,7 @@ import re
 import tomllib
 from collections import Counter
 
-from workbench.core.glossary import find_terms, spellings_of, terms, terms_of_label
+from workbench.core.glossary import find_terms, search, terms, terms_of_label
 from workbench.core.storage import resource
 
 
@@ -36,4 +36,4 @@ def test_each_spelling_leads_to_one_term_with_one_sentence():
     assert max(counts.values()) == 1
     for term in terms():
         assert re.fullmatch(r"[A-Z]((?!\. ).){10,150}\.", term.sentence), term
-        assert all(terms_of_label(spelling) == [term] for spelling in spellings_of(term))
+        assert search(term.name)[0] == term

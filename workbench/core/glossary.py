@@ -51,10 +51,6 @@ def terms() -> list[Term]:
     return sorted(set(_by_plain_spelling().values()), key=lambda term: term.name.lower())
 
 
-def spellings_of(term: Term) -> list[str]:
-    return [spelling for table in ("terms", "labels") for spelling, each in _spellings(table).items() if each == term]
-
-
 def find_terms(text: str) -> list[tuple[int, int, Term]]:
     """(start, end, term) in reading order: whole words, the longest match, and no overlaps.
 
@@ -63,8 +59,21 @@ def find_terms(text: str) -> list[tuple[int, int, Term]]:
     return [(*found.span(), _by_plain_spelling()[_plain(found[0])]) for found in _pattern().finditer(text)]
 
 
+def search(wanted: str) -> list[Term]:
+    """The term of that name, then those with it in a spelling, then those with it in their sentence."""
+    part = _plain(wanted)
+    spelled = {term for spelling, term in _by_plain_spelling().items() if part in spelling}
+    found = [term for term in terms() if term in spelled or part in _plain(term.sentence)]
+    return sorted(found, key=lambda term: (term != term_named(wanted), term not in spelled))
+
+
+def term_named(name: str) -> Term | None:
+    """By any spelling, everyday words included."""
+    return _by_plain_spelling().get(_plain(name))
+
+
 def terms_of_label(label: str) -> list[Term]:
-    """The term that a label is, everyday words included, or else the terms in it."""
-    if whole := _by_plain_spelling().get(_plain(label)):
+    """The term that a label is, or else the terms in it."""
+    if whole := term_named(label):
         return [whole]
     return list(dict.fromkeys(term for _, _, term in find_terms(label)))

@@ -47,7 +47,7 @@ def resource(name: str) -> Path:
     package = Path(__file__).parents[1]
     if (in_wheel := package / "resources").is_dir():
         return in_wheel / name
-    return package.parent / ("" if name == "plugins" else "resources") / name
+    return package.parent / ("" if name.split("/")[0] in ("plugins", "docs", "README.md") else "resources") / name
 
 
 def own_command() -> list[str]:

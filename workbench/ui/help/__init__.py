@@ -1,0 +1,1 @@
+"""Words explained: the glossary on hover, and the manual."""
