@@ -34,8 +34,10 @@ def test_patterns_and_activations_match_transformers(name, down, tmp_path):
     np.testing.assert_allclose(view.pattern, expected.attentions[1][0, 3], atol=1e-5)
     scores = torch.tensor([view.product(5, key).sum() for key in range(6)])
     torch.testing.assert_close(scores.softmax(0), expected.attentions[1][0, 3, 5, :6])
+    np.testing.assert_array_equal(view.masked, expected.attentions[1][0, 3] == 0)
+    patterns = torch.cat(expected.attentions)
     np.testing.assert_allclose(
-        drain(core.attention_thumbnails(model, PROMPT)), torch.cat(expected.attentions), atol=1e-5
+        drain(core.attention_thumbnails(model, PROMPT)), patterns.where(patterns > 0, torch.nan), atol=1e-5
     )
 
 

@@ -28,6 +28,11 @@ class Attention:
     pattern: Floats  # [query, key]; each row sums to 1
     queries: Floats  # [T, head_width], already scaled: a score is the sum of a query times a key
     keys: Floats
+    masked: NDArray[np.bool_]  # [query, key]: where the query may not look
+
+    def strongest_keys(self, query: int) -> list[int]:
+        """Those that it may look at, the largest share first."""
+        return [key for key in np.argsort(-self.pattern[query], stable=True).tolist() if not self.masked[query, key]]
 
     def product(self, query: int, key: int) -> Floats:
         """What each channel adds to one score."""
@@ -176,6 +181,10 @@ class Contributions:
     @property
     def title(self) -> str:
         return f"logit of {self.answer} less {self.rival or 'the mean'}"
+
+    def leading_head(self, layer: int | None = None) -> tuple[Unit, float]:
+        """The head that adds most, in the model or in one layer, and how much."""
+        return next(each for each in ranked_heads(self.heads) if layer in (None, each[0].layer))
 
     @property
     def largest(self) -> list[tuple[Unit | str, float]]:

@@ -1,13 +1,15 @@
 """One head as lines between two columns of tokens. Only the rows in view are drawn."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
-from PySide6.QtCore import QLineF, QRectF, Qt, Signal
+from PySide6.QtCore import QLineF, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QAbstractScrollArea
 
 from workbench.core.inspection.views import Attention
+from workbench.ui.figures.export import offer_figure
 from workbench.ui.theme import faded, theme
-from workbench.ui.widgets.saving import offer_pictures
 
 _FAINTEST = 0.02
 _MIDDLE = Qt.AlignmentFlag.AlignVCenter
@@ -24,7 +26,21 @@ class AttentionLines(QAbstractScrollArea):
         self._query = 0
         self.viewport().setMouseTracking(True)
         self.viewport().setAutoFillBackground(False)
-        offer_pictures(self)
+        offer_figure(self, self._numbers, "Attention", self._copy)
+
+    def _numbers(self) -> Iterator[Sequence[object]]:
+        if view := self._view:
+            yield "query / key", *view.labels
+            for name, shares, masked in zip(view.labels, view.pattern, view.masked, strict=True):
+                yield name, *np.where(masked, np.nan, shares).tolist()
+
+    def _copy(self) -> "AttentionLines":
+        copy = AttentionLines()
+        copy._view, copy._query = self._view, self._query
+        return copy
+
+    def figure_size(self, width: int) -> QSize:
+        return QSize(width, theme.px(22) * (1 + len(self._view.labels) if self._view else 1))
 
     def show_head(self, view: Attention, query: int) -> None:
         self._view, self._query = view, query
@@ -55,11 +71,12 @@ class AttentionLines(QAbstractScrollArea):
         side = min(theme.px(130), width // 3)
         with QPainter(self.viewport()) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setFont(theme.font())
             painter.setClipRect(0, pitch, width, pitch * len(rows))
             for row, key in np.argwhere(view.pattern[rows.start : rows.stop] > _FAINTEST).tolist():
                 query = rows.start + row
                 strength = float(view.pattern[query, key]) * (1 if query == self._query else 0.3)
-                painter.setPen(QPen(faded(theme.color("accent"), strength), 2 if query == self._query else 1))
+                painter.setPen(QPen(faded(theme.color("accent"), strength), theme.scale * (1 + (query == self._query))))
                 painter.drawLine(QLineF(side, (row + 1.5) * pitch, width - side, (key - rows.start + 1.5) * pitch))
             painter.setClipping(False)
             for row, token in enumerate((None, *rows)):
@@ -68,7 +85,8 @@ class AttentionLines(QAbstractScrollArea):
                     QRectF(width - side + 4, row * pitch, side - 4, pitch),
                 )
                 if token is not None:
-                    painter.fillRect(left, faded(theme.color("accent"), 0.25 * (token == self._query)))
+                    is_marked = token == self._query and not theme.in_figure
+                    painter.fillRect(left, faded(theme.color("accent"), 0.25 * is_marked))
                     painter.fillRect(right, faded(theme.color("accent"), 0.6 * float(view.pattern[self._query, token])))
                 painter.setPen(theme.color("muted" if token is None else "text"))
                 painter.drawText(
