@@ -3,7 +3,7 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
-from workbench import inspection
+from workbench import WorkbenchError, inspection
 
 
 @pytest.fixture
@@ -56,3 +56,29 @@ def test_writing_on_grows_the_cache(app, panel):
     after = panel.steps[panel.place].values
     assert len(after) > len(before)
     np.testing.assert_allclose(after[: len(before)], before, atol=1e-5)
+
+
+def test_a_step_is_stored_and_restored_by_its_name(app, panel):
+    panel.restore_state({"zoom": "Numbers", "step": "norm (Output)"})
+    assert (panel.numbers.step.title, panel.numbers.step.stage) == ("Norm", "output")
+    assert panel.stored_state() == {"zoom": "Numbers", "step": "Norm (output)"}
+    app.panel("Attention")
+    panel.restore_state({"step": "Gradients"})
+    app.panel("Walkthrough")
+    assert panel.heading.text() == panel.origin().settings["step"] == "Gradients"
+    panel.restore_state({"step": "Rotate Q"})
+    assert "no step “Rotate Q”" in panel.sentence.text()
+    with pytest.raises(WorkbenchError, match="step cannot be 'Soft max'"):
+        panel.restore_state({"step": "Soft max"})
+
+
+def test_the_current_step_stays_in_view_and_legible_in_a_narrow_panel(app, panel):
+    app.window.docks.show_panel("Tokens", beside=True)
+    app.settle()
+    for kind in ("residual", "softmax", "attention-sum"):
+        go_to(panel, kind)
+        panel.stage.repaint()
+        box = panel.stage.boxes[panel.place]
+        assert panel.stage.rect().contains(box.toRect())
+        assert box.width() > 70
+        assert panel.stage.label_at(box.center().toPoint())[0] == panel.heading.text()

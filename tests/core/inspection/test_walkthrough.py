@@ -6,6 +6,7 @@ import workbench
 from tests.support import TINY, designed, load_reference, random_dictionary, save_tiny
 from workbench import WorkbenchError, inspection
 from workbench.core.training.design import Design
+from workbench.core.walkthrough.steps import step_names
 
 PROMPT = "a {cat} sat"
 IDS = list(PROMPT.encode())
@@ -64,11 +65,33 @@ def test_edits_and_interventions_are_steps_where_they_act(tiny, change, after):
         assert "intervention" not in kinds
     else:
         assert (kinds.count("intervention"), kinds[kinds.index("intervention") - 1]) == (1, after)
+        step = next(x for x in inspection.walk_through(model, PROMPT, 1, 1).steps if x.kind == "intervention")
+        assert change in step.working(*np.argwhere(step.operation.changed)[0])
 
 
-def test_a_numbers_working_names_the_cells_that_it_depends_on(tiny):
+def test_an_intervention_is_named_only_at_its_own_step(tiny):
+    model = inspection.intervene(inspection.intervene(inspection.intervene(tiny, "L1.H0*0"), "L1.H1*0"), "L1.N3=5")
+    steps = inspection.walk_through(model, PROMPT, 1, 1).steps
+    assert [each.formula for each in steps if each.kind == "intervention"] == ["L1.H1*0", "L1.N3=5"]
+    assert len(set(names := step_names(steps))) == len(steps)
+    assert {"Intervention (feed-forward)", "Norm", "Norm (output)"} < set(names)
+
+
+def test_a_long_prompt_is_read_as_every_view_reads_it(tiny):
+    model, prompt = designed(tiny, context=2048), "the cat sat. " * 90
+    walk, ids = inspection.walk_through(model, prompt, token=1000), list(prompt.encode())[-1024:]
+    by_kind, logits = {each.kind: each for each in walk.steps}, model.logits([ids])[0, 1000, :257]
+    assert by_kind["softmax"].values.shape == (1024, 1024)
+    np.testing.assert_allclose(by_kind["rotary"].recomputed(), by_kind["rotary"].values, atol=1e-3)
+    np.testing.assert_allclose(by_kind["logits"].values[0], logits.topk(10).values, atol=1e-3)
+    right = inspection.learning_steps(model, prompt, token=1000)[0]
+    assert right.values[0, 0] == pytest.approx(float(logits.softmax(-1)[ids[1001]]), rel=1e-2)
+
+
+@pytest.mark.parametrize("design", [None, {}, {"rotary_interleaved": True, "rotary_fraction": 0.5}], ids=str)
+def test_a_numbers_working_names_the_cells_that_it_depends_on(tiny, design):
     rng = np.random.default_rng(0)
-    for step in inspection.walk_through(tiny, PROMPT).steps:
+    for step in inspection.walk_through(tiny if design is None else designed(tiny, **design), PROMPT).steps:
         if step.kind in LOOKED_UP:
             continue
         cell, inputs = (len(step.rows) - 1, 1), [each.values for each in step.inputs]

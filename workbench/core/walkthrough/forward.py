@@ -6,25 +6,26 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job
+from workbench.core.inspection.attention import mask_of
 from workbench.core.inspection.reading import Reading, read
 from workbench.core.inspection.views import Floats
 from workbench.core.model.abilities import Ability
+from workbench.core.model.config import ModelConfig
 from workbench.core.model.experts import route
-from workbench.core.model.masks import additive, attention_mask, causal_mask
 from workbench.core.model.model import Model
-from workbench.core.model.passes import Pass
-from workbench.core.model.positions import apply_rope, rope_table, sinusoids
+from workbench.core.model.positions import rope_table, sinusoids
 from workbench.core.model.sites import Unit
 from workbench.core.model.transformer import Block, Norm
 from workbench.core.text.prompts import Prompt
 from workbench.core.walkthrough import operations as ops
 from workbench.core.walkthrough.steps import ATTENTION, FEED_FORWARD, INPUT, OUTPUT, Step, Walk
 
-MAX_TOKENS, CANDIDATES = 128, 10
+CANDIDATES = 10
 _SITES = (
     *("resid_pre", "attn.q", "attn.k", "attn.v", "attn.scores", "attn.pattern", "attn.z", "attn.out", "resid_mid"),
     *("mlp.in", "mlp.pre", "mlp.post", "mlp.out", "resid_post"),
@@ -57,20 +58,29 @@ class _Recorder:
         expected = operation.compute(*(each.values for each in inputs)) if seen is None or self.changes else None
         values = expected if seen is None else floats(seen)
         assert values is not None
-        changed = expected is not None and seen is not None and self._differ(expected, values)
-        shown = np.where(np.isnan(expected), values, expected) if changed and expected is not None else values
-        self.steps.append(Step(kind, self.stage, shown.astype(np.float32), rows, operation, inputs, columns, facts))
-        if changed:
-            origin = ops.Given(f"set by {self.changes}")
-            about: dict[str, object] = {"changes": self.changes, "columns": self.steps[-1].axes[1]}
-            self.steps.append(Step("intervention", self.stage, values, rows, origin, (self.steps[-1],), columns, about))
+        if expected is None or seen is None or not (changed := self._differences(expected, values)).any():
+            self.steps.append(
+                Step(kind, self.stage, values.astype(np.float32), rows, operation, inputs, columns, facts)
+            )
+            return self.steps[-1]
+        unchanged = np.where(np.isnan(expected), values, expected).astype(np.float32)
+        before = Step(kind, self.stage, unchanged, rows, operation, inputs, columns, facts)
+        about: dict[str, object] = {"changes": self.changes, "columns": before.axes[1]}
+        origin = ops.Intervened(self.changes, changed)
+        self.steps += [before, Step("intervention", self.stage, values.copy(), rows, origin, (before,), columns, about)]
         return self.steps[-1]
 
-    def _differ(self, expected: Floats, values: Floats) -> bool:
+    def _differences(self, expected: Floats, values: Floats) -> NDArray[np.bool_]:
         known, least = np.isfinite(expected) & np.isfinite(values), _CHANGED if self.model.precision != "fp32" else 1e-4
-        return bool(
-            (np.abs(expected[known] - values[known]) > least * np.abs(values[known]).max(initial=0) + 1e-6).any()
-        )
+        expected, values = np.where(known, expected, 0), np.where(known, values, 0)
+        return np.abs(expected - values) > least * np.abs(values).max() + 1e-6
+
+    def enter(self, stage: str, sites: tuple[str, ...] = (), head: int = 0) -> None:
+        """The interventions that can show in a stage are those at these sites, but for another head's."""
+        written = {site: each.writes for each in self.model.dictionaries for site in each.sites}  # by a feature
+        here = [each for each in self.model.interventions if written.get(each.site, each.site).startswith(sites)]
+        own = [x for x in here if not (x.site.endswith(".z") and x.unit and x.unit.index != head)]
+        self.stage, self.changes = stage, ", ".join(map(str, own))
 
     def norm(self, kind: str, norm: Norm, x: Step, seen: Tensor | None = None, **facts: Any) -> Step:
         bias = None if norm.bias is None else floats(norm.bias)
@@ -113,9 +123,15 @@ def _way_in(walk: _Recorder, reading: Reading) -> Step:
     return walk.add("placed", ops.Sum(), x, positions, seen=reading.sites["embed"])
 
 
-def _attention(walk: _Recorder, block: Block, x: Step, seen: dict[str, Tensor], head: int) -> Step:
-    config, width, labels, device = walk.config, walk.config.head_width, walk.labels, walk.model.network.device
-    shared, count = head * config.kv_heads // config.heads, len(labels)
+def _rotation(config: ModelConfig, count: int) -> ops.Rotation:
+    channels = np.arange(config.rotary_width)
+    pairs = channels.reshape(-1, 2).T if config.rotary_interleaved else channels.reshape(2, -1)
+    return ops.Rotation(floats(rope_table(config, torch.arange(count)[None])[0, :, 0].angle()), pairs)
+
+
+def _attention(walk: _Recorder, block: Block, x: Step, seen: dict[str, Tensor], head: int, mask: Tensor) -> Step:
+    config, width, labels = walk.config, walk.config.head_width, walk.labels
+    shared = head * config.kv_heads // config.heads
     group = f" {config.heads // config.kv_heads} heads share them." * (config.kv_heads < config.heads)
     made = {}
     for part, start, own in zip(
@@ -130,13 +146,9 @@ def _attention(walk: _Recorder, block: Block, x: Step, seen: dict[str, Tensor], 
         if norm:
             step = walk.norm("head-norm", norm, step, None if turns else final, part=part.upper())
         if turns:
-            units = torch.eye(width, device=device).expand(1, count, -1, -1).contiguous()
-            turned = apply_rope(units, rope_table(config, torch.arange(count, device=device)[None]), config)[0].mT
-            step = walk.add("rotary", ops.Rotation(floats(turned)), step, seen=final, part=part.upper())
+            step = walk.add("rotary", _rotation(config, len(labels)), step, seen=final, part=part.upper())
         made[part] = step
     scores = walk.add("scores", ops.Scores(), made["q"], made["k"], columns=labels, width=width)
-    mask = attention_mask(config, block.design.attention, walk.model.network.distance_table, Pass(), seen["resid_pre"])
-    added = additive(causal_mask(count, count, device) if mask is None else mask[0, head % mask.shape[1]])
     bias = {
         "alibi": " ALiBi also lowers each score by its distance.",
         "relative": " A learned bias for the distance is added.",
@@ -144,7 +156,7 @@ def _attention(walk: _Recorder, block: Block, x: Step, seen: dict[str, Tensor], 
     window = f" This layer also looks no more than {config.window} tokens back." * (block.design.attention == "sliding")
     masked = walk.add(
         "mask",
-        ops.Mask(floats(added)),
+        ops.Mask(floats(mask)),
         scores,
         seen=seen["attn.scores"][head],
         columns=labels,
@@ -189,14 +201,18 @@ def _block(walk: _Recorder, x: Step, reading: Reading, layer: int, head: int) ->
     network.run(entering[None], walk.model.call(hooks=hooks), layer, layer + 1)
     block = network.blocks[layer]
     assert isinstance(block, Block)
-    walk.stage, after, second_norm = ATTENTION, block.design.norms == "after", block.mlp_norm or block.attn_norm
+    after, second_norm = block.design.norms == "after", block.mlp_norm or block.attn_norm
+    walk.enter(ATTENTION, tuple(f"blocks.{layer}.{site}" for site in ("resid_pre", "attn", "resid_mid")), head)
     if layer:
         x = walk.add("earlier", ops.Given("made by the earlier blocks, in the same way"), x, seen=entering, layer=layer)
-    x = walk.add("residual", ops.Sum(), x, seen=seen["resid_pre"]) if walk.changes or not layer else x
-    written = _attention(walk, block, x if after else walk.norm("norm", block.attn_norm, x), seen, head)
+    if not (layer and torch.equal(entering, seen["resid_pre"])):
+        x = walk.add("residual", ops.Sum(), x, seen=seen["resid_pre"])
+    normed = x if after else walk.norm("norm", block.attn_norm, x)
+    written = _attention(walk, block, normed, seen, head, mask_of(reading, layer, head))
     middle = walk.add("attention-sum", ops.Sum(), x, written, seen=None if after else seen["resid_mid"])
     middle = walk.norm("norm", block.attn_norm, middle, seen["resid_mid"]) if after else middle
-    walk.stage, source = FEED_FORWARD, x if block.parallel and not after else middle
+    walk.enter(FEED_FORWARD, (f"blocks.{layer}.mlp", f"blocks.{layer}.resid_post"))
+    source = x if block.parallel and not after else middle
     if walk.changes and not np.array_equal(source.values, floats(seen["mlp.in"])):
         source = walk.add("residual", ops.Sum(), source, seen=seen["mlp.in"])
     written = _feed_forward(walk, block, source if after else walk.norm("norm", second_norm, source), seen, layer)
@@ -205,7 +221,8 @@ def _block(walk: _Recorder, x: Step, reading: Reading, layer: int, head: int) ->
 
 
 def _way_out(walk: _Recorder, x: Step, reading: Reading, token: int, layer: int, seed: int) -> int:
-    model, network, walk.stage, walk.changes = walk.model, walk.model.network, OUTPUT, ""
+    model, network = walk.model, walk.model.network
+    walk.enter(OUTPUT)
     final, last = reading.at(reading.layers[-1], "resid_post"), reading.layers[-1]
     if layer < last:
         x = walk.add("later", ops.Given("made by the later blocks, in the same way"), x, seen=final, count=last - layer)
@@ -248,22 +265,18 @@ def _cache(walk: _Recorder, reading: Reading, token: int, layer: int, head: int)
 def walk_through(
     model: Model, prompt: Prompt, layer: int = 0, head: int = 0, token: int = -1, seed: int = 0
 ) -> Job[Walk]:
-    """Every step from the tokens to the draw after one of them, with one block and one of its heads opened up."""
+    """Every step from the tokens to the draw after one of them, with one block and one of its heads opened up.
+
+    Of a long prompt it takes the end that every view reads, and keeps only that head's squares of tokens.
+    """
     model.network.require("The walkthrough", Ability.CAUSAL, Ability.ATTENTION)
     Unit("head", layer, head).check(model.network.config)
     if model.network.config.prefix:
         raise WorkbenchError("The walkthrough cannot show the keys and values that prefix tuning adds.")
-    if (count := len(model.encode(prompt))) > MAX_TOKENS:
-        raise WorkbenchError(f"The prompt has {count:,} tokens, and the walkthrough shows at most {MAX_TOKENS}.")
     reading = yield from read(model, prompt)
     walk, token = _Recorder(model, reading.labels), reading.place(token)
-
-    def changes_at(start: str) -> str:
-        return ", ".join(str(each) for each in model.interventions if each.site.startswith(start))
-
-    walk.changes = changes_at("embed")
-    x, walk.changes = _way_in(walk, reading), changes_at(f"blocks.{layer}.")
-    x = _block(walk, x, reading, layer, head)
+    walk.enter(INPUT, ("embed",))
+    x = _block(walk, _way_in(walk, reading), reading, layer, head)
     yield None
     drawn = _way_out(walk, x, reading, token, layer, seed)
     _cache(walk, reading, token, layer, head)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
+from workbench.core.inspection.reading import token_limit
 from workbench.core.inspection.readout import target
 from workbench.core.model.devices import free_bytes
 from workbench.core.model.model import Model
@@ -36,11 +37,13 @@ def _sizes(gradients: dict[str, Tensor], layers: int) -> Tensor:
 
 def learning_steps(model: Model, prompt: Prompt, answer: str = "", token: int = -1) -> Job[list[Step]]:
     """The right token is `answer`, or the one that the prompt has next, or else the model's second guess."""
-    network, whole = model.network, model.input(prompt, model.network.config.context).ids
+    network, whole = model.network, model.input(prompt, token_limit(model)).ids
     if not -len(whole) <= token < len(whole):
         raise WorkbenchError(f"There is no token {token}: the prompt has {len(whole)}, counted from 0.")
     ids, rest = whole[: token % len(whole) + 1], whole[token % len(whole) + 1 :]
-    if (needed := 12 * network.config.parameters) > (free := free_bytes(network.device)):
+    config = network.config  # in fp32: the weights, their gradients and the moved copy, and what going back needs
+    activations = len(ids) * config.layers * (12 * config.width + 4 * config.mlp_width)
+    if (needed := 4 * (3 * config.parameters + activations)) > (free := free_bytes(network.device)):
         raise WorkbenchError(f"A step of learning needs {needed / 1e9:.1f} GB here, and {free / 1e9:.1f} GB are free.")
     yield Progress("Taking a step of learning")
     weights = {name: x.detach().float().requires_grad_() for name, x in network.state_dict().items()}
@@ -73,20 +76,20 @@ def learning_steps(model: Model, prompt: Prompt, answer: str = "", token: int = 
         {"token": word},
     )
     loss = Step("loss", LEARNING, floats(-before[None, [right]]), row, ops.Surprise(), (chance,), [word])
-    blocks, origin = [f"block {n}" for n in range(len(sizes))], ops.Given("the length of that part's gradient")
+    blocks, origin = [f"block {n}" for n in range(len(sizes))], ops.FromAll("the length of that part's gradient")
     slopes = Step(
         "gradients",
         LEARNING,
         floats(sizes),
         blocks,
         origin,
-        (),
+        (loss,),
         [*_PARTS, "the rest"],
         {"count": f"{network.config.parameters:,}"},
     )
     both, origin = (
         floats(torch.stack([before.exp(), after])[:, shown]),
-        ops.Given("from running that model on the prompt"),
+        ops.FromAll("from running that model on the prompt"),
     )
     facts: dict[str, object] = {
         "rate": f"{rate:.2g}",
@@ -94,4 +97,4 @@ def learning_steps(model: Model, prompt: Prompt, answer: str = "", token: int = 
         "before": f"{both[0, 0]:.1%}",
         "after": f"{both[1, 0]:.1%}",
     }
-    return [chance, loss, slopes, Step("update", LEARNING, both, ["before", "after"], origin, (), names, facts)]
+    return [chance, loss, slopes, Step("update", LEARNING, both, ["before", "after"], origin, (slopes,), names, facts)]

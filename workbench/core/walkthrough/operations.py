@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.core.inspection.views import Floats
 
@@ -25,7 +26,7 @@ FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
 
 
 def number(value: float) -> str:
-    return "−∞" if value == -math.inf else f"{value:.3g}".replace("-", "−")
+    return "−∞" if value == -math.inf else f"{value:z.3g}".replace("-", "−")
 
 
 def _products(left: Floats, right: Floats) -> str:
@@ -62,6 +63,23 @@ class Given(Operation):
 
     def sources(self, row: int, column: int, *inputs: Floats) -> list[Cells]:
         return [(row, ALL)] * len(inputs)
+
+
+class FromAll(Given):
+    """Each number depends on the whole of each input."""
+
+    def sources(self, row: int, column: int, *inputs: Floats) -> list[Cells]:
+        return [(ALL, ALL)] * len(inputs)
+
+
+@dataclass(frozen=True)
+class Intervened(Operation):
+    by: str
+    changed: NDArray[np.bool_]
+
+    def working(self, row: int, column: int, *inputs: Floats) -> str:
+        before = number(inputs[0][row, column])
+        return f"{before}, changed by {self.by}" if self.changed[row, column] else f"{before}, unchanged"
 
 
 class Sum(Operation):
@@ -143,14 +161,31 @@ class Linear(_OverARow):
 
 
 @dataclass(frozen=True)
-class Rotation(_OverARow):
-    matrices: Floats  # [T, outputs, inputs]
+class Rotation(Operation):
+    """RoPE: each pair of channels is a point in a plane, which is turned. Any other channels stay as they are."""
+
+    angles: Floats  # [T, pairs]
+    pairs: NDArray[np.int_]  # [2, pairs]: the channels of each
 
     def compute(self, *inputs: Floats) -> Floats:
-        return (self.matrices @ inputs[0][..., None])[..., 0]
+        turned, (x, y) = inputs[0].copy(), (inputs[0][:, each] for each in self.pairs)
+        turned[:, self.pairs[0]] = x * np.cos(self.angles) - y * np.sin(self.angles)
+        turned[:, self.pairs[1]] = y * np.cos(self.angles) + x * np.sin(self.angles)
+        return turned
 
     def working(self, row: int, column: int, *inputs: Floats) -> str:
-        return f"two channels times a cosine and a sine: {_products(inputs[0][row], self.matrices[row, column])}"
+        x = inputs[0][row]
+        for side, pair in np.argwhere(self.pairs == column):
+            partner, angle = self.pairs[1 - side, pair], number(self.angles[row, pair])
+            other = f"{number(x[partner])} (channel {partner})"
+            return f"{number(x[column])} × cos({angle}) {'−+'[side]} {other} × sin({angle})"
+        return f"{number(x[column])}, unchanged: this design turns only the first {self.pairs.size} channels"
+
+    def sources(self, row: int, column: int, *inputs: Floats) -> list[Cells]:
+        for _, pair in np.argwhere(self.pairs == column):
+            first, second = self.pairs[:, pair].tolist()
+            return [(row, slice(first, second + 1, second - first))]
+        return [(row, column)]
 
 
 class Scores(Operation):

@@ -4,6 +4,7 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain, count
 
 import numpy as np
 
@@ -65,6 +66,25 @@ class Step:
         shown = np.where(np.isinf(self.values), np.nan, self.values)[-16:, :12]
         columns = list(self.columns[:12] or map(str, range(shown.shape[1])))
         return Grid(self.title, (*self.axes, self.formula), list(self.rows[-16:]), columns, shown)._repr_html_()
+
+
+def step_names(steps: Sequence[Step]) -> list[str]:
+    """Their titles. One that comes again gets its stage, and then a number: "Norm", "Norm (output)"."""
+    names: list[str] = []
+    for step in steps:
+        numbered = (f"{step.title} ({step.stage} {n})" for n in count(2))
+        names.append(next(x for x in chain([step.title, f"{step.title} ({step.stage})"], numbered) if x not in names))
+    return names
+
+
+def step_titles() -> list[str]:
+    """Of every design, in their usual order."""
+    return list(dict.fromkeys(each["title"].format(part=part) for each in _texts().values() for part in "QK"))
+
+
+def is_learning(name: str) -> bool:
+    """Whether the step of this name is one of those that are computed only when asked for."""
+    return name in (_texts()[kind]["title"] for kind in ("right", "loss", "gradients", "update"))
 
 
 @dataclass(frozen=True)

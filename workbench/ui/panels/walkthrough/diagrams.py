@@ -1,18 +1,18 @@
-"""The whole stack, and one stage of it as boxes and arrows."""
+"""What both diagrams share, and the one of the whole stack."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, Signal
-from PySide6.QtGui import QImage, QMouseEvent, QPainter, QPainterPath, QPaintEvent
+from PySide6.QtCore import QPointF, QRectF, QSize, Signal
+from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
-from workbench.core.walkthrough.steps import Step, Walk
-from workbench.ui.panels.walkthrough.painting import Align, arrow, image_of, line, outline, write
-from workbench.ui.theme import faded, theme
-from workbench.ui.widgets.saving import offer_pictures
+from workbench.core.walkthrough.steps import Walk
+from workbench.ui.figures.drawing import draw_cells
+from workbench.ui.figures.export import offer_figure
+from workbench.ui.panels.walkthrough.painting import LEGEND, Align, arrow, image_of, legend, line, outline, write
+from workbench.ui.theme import theme
 
-_FIRST = ("earlier", "residual")  # of a block, which need no box for what came before
+_HEADER, _LEAST_ROW, _MOST_ROW, _LEAST_TOWER = 24, 18, 64, 210  # in pixels
 
 
 class Diagram(QWidget):
@@ -24,7 +24,6 @@ class Diagram(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.boxes: dict[int, QRectF] = {}
-        offer_pictures(self)
 
     def minimumSizeHint(self) -> QSize:
         return QSize(theme.px(300), theme.px(200))
@@ -38,173 +37,77 @@ class Diagram(QWidget):
 
 
 class StackDiagram(Diagram):
-    """One token's residual on its way up, with what it would predict at each height."""
+    """One token's residual on its way up, with what it would predict at each height.
+
+    A stack too tall to read is cut into towers, which stand side by side.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._walk: Walk | None = None
         self._changed: Sequence[str] = ()
+        offer_figure(self, self._numbers, "One token's residual on its way through the model")
 
-    def show_walk(self, walk: Walk, changed: Sequence[str]) -> None:
+    def _numbers(self) -> Iterator[Sequence[object]]:
+        if walk := self._walk:
+            yield "blocks passed", "likeliest token", *range(walk.residuals.shape[1])
+            yield from ((n, guess, *walk.residuals[n].tolist()) for n, guess in enumerate(walk.guesses))
+
+    def show_walk(self, walk: Walk | None, changed: Sequence[str] = ()) -> None:
         """`changed` says, for each block, what edits and interventions it has."""
         self._walk, self._changed = walk, changed
+        self.setAccessibleName(f"The residual of “{walk.labels[walk.token]}” through the model" if walk else "")
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         if not (walk := self._walk):
             return
-        width, top, count = self.width(), theme.px(24), len(walk.residuals)
-        pitch = min(theme.px(64), (self.height() - top) / count)
-        size = min(1.1, pitch / theme.px(22))
+        count, top, gap = len(walk.residuals), theme.px(_HEADER), theme.px(20)
+        room = self.height() - top - theme.px(LEGEND)
+        wanted = -(-count // max(1, room // theme.px(_LEAST_ROW)))
+        towers = max(1, min(wanted, self.width() // theme.px(_LEAST_TOWER)))
+        storeys, width = -(-count // towers), (self.width() - 2 - gap * (towers - 1)) / towers
+        pitch = min(theme.px(_MOST_ROW), room / storeys)
+        self.boxes = {}
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            write(
-                painter,
-                QRectF(0.28 * width, 0, 0.5 * width, top),
-                f"The residual of “{walk.labels[walk.token]}” after it",
-                "muted",
-            )
-            write(
-                painter, QRectF(0.8 * width, 0, 0.2 * width, top), "If it were the last", "muted", align=Align.AlignLeft
-            )
-            self.boxes = {}
-            for n, guess in enumerate(walk.guesses):
-                row = QRectF(1, top + (count - 1 - n) * pitch + 0.14 * pitch, width - 2, 0.72 * pitch)
-                box, is_open = QRectF(row.left(), row.top(), 0.24 * width, row.height()), n - 1 == walk.layer
-                outline(
-                    painter,
-                    box,
-                    theme.color("accent" if is_open else "border"),
-                    1 + is_open,
-                    theme.color("tint" if n else "window"),
-                    5,
-                )
-                name = (
-                    f"Block {n - 1}" + f" ({self._changed[n - 1]})" * bool(self._changed[n - 1]) if n else "Embeddings"
-                )
-                write(painter, box, name, size=size, bold=is_open)
-                strip, middle = QRectF(0.28 * width, row.top(), 0.5 * width, row.height()), row.center().y()
-                painter.drawImage(strip, image_of(walk.residuals[n, None]))
-                outline(painter, strip, theme.color("border"))
-                arrow(painter, line(QPointF(box.right(), middle), QPointF(strip.left(), middle)), theme.color("muted"))
-                write(
-                    painter,
-                    QRectF(0.8 * width, row.top(), 0.2 * width, row.height()),
-                    guess,
-                    size=size,
-                    bold=n == count - 1,
-                    align=Align.AlignLeft,
-                )
+            for n in range(count):
+                tower, storey = divmod(n, storeys)
+                left = 1 + tower * (width + gap)
+                if not storey:
+                    _, strip, guess = self._parts(QRectF(left, 0, width, top))
+                    write(painter, strip, "Residual", "muted", 0.95)
+                    write(painter, guess, "Predicts", "muted", 0.95, align=Align.AlignLeft)
+                row = QRectF(left, top + (storeys - storey - 0.92) * pitch, width, 0.84 * pitch)
+                if storey:
+                    x = self._parts(row)[0].center().x()
+                    painter.setPen(theme.color("muted"))
+                    painter.drawLine(QPointF(x, row.bottom()), QPointF(x, row.top() + pitch))
+                self._paint_row(painter, walk, n, row)
                 if n:
                     self.boxes[n - 1] = row
-                    painter.setPen(theme.color("muted"))
-                    painter.drawLine(
-                        QPointF(box.center().x(), box.bottom()), QPointF(box.center().x(), box.top() + pitch)
-                    )
+            legend(painter, QRectF(self.rect()))
 
-
-class StageDiagram(Diagram):
-    """Steps stand in the column after their latest input, and in lanes so that parallel ones do not meet."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._steps: list[Step] = []
-        self._current = 0
-        self._images: dict[Step, QImage] = {}
-
-    def show_steps(self, steps: list[Step], current: int) -> None:
-        self._images = {each: self._images[each] for each in steps if each in self._images}
-        self._steps, self._current = steps, current
-        self.update()
-
-    def changeEvent(self, event: QEvent) -> None:
-        self._images = {}
-        super().changeEvent(event)
-
-    def _places(self) -> tuple[dict[Step, int], dict[Step, int], list[Step]]:
-        """Each step's column and lane, for the current stage and what it reads."""
-        own = [each for each in self._steps if each.stage == self._steps[self._current].stage]
-        shown = [
-            each for each in self._steps if each in own or any(each in x.inputs for x in own if x.kind not in _FIRST)
+    def _parts(self, row: QRectF) -> list[QRectF]:
+        """For the block's name, the residual and the prediction."""
+        name = min(max(0.3 if any(self._changed) else 0.16, theme.px(92) / row.width()), 0.4) * row.width()
+        guess, gap = min(theme.px(130), 0.26 * row.width()), min(theme.px(28), 0.05 * row.width())
+        return [
+            row.adjusted(0, 0, name - row.width(), 0),
+            row.adjusted(name + gap, 0, -guess - gap / 2, 0),
+            row.adjusted(row.width() - guess, 0, 0, 0),
         ]
-        columns, lanes, taken = dict[Step, int](), dict[Step, int](), Counter[tuple[int, int]]()
-        for before, step in zip([None, *shown], shown, strict=False):
-            inputs = [each for each in step.inputs if each in columns]
-            loose = (
-                columns[before] + 1 if before and step in own and step.kind not in ("positions", "sinusoids") else None
-            )
-            columns[step] = max(
-                (columns[each] + 1 for each in inputs), default=loose or (columns[before] if before else 0)
-            )
-            lane = min((lanes[each] for each in inputs), default=0)
-            while taken[columns[step], lane]:
-                lane += 1
-            lanes[step], taken[columns[step], lane] = lane, 1
-        return columns, lanes, shown
 
-    def paintEvent(self, event: QPaintEvent) -> None:
-        if not self._steps:
-            return
-        (columns, lanes, shown), current = self._places(), self._steps[self._current]
-        across, down, skip = max(columns.values()) + 1, max(lanes.values()) + 1, theme.px(26)
-        pitch, rise = min(theme.px(210), self.width() / across), min(theme.px(170), (self.height() - skip) / down)
-        left, top = (self.width() - pitch * across) / 2, skip + (self.height() - skip - rise * down) / 2
-        boxes = {
-            x: QRectF(left + pitch * (columns[x] + 0.09), top + rise * lanes[x], 0.82 * pitch, 0.86 * rise)
-            for x in shown
-        }
-        self.boxes, size = {self._steps.index(x): box for x, box in boxes.items()}, min(1.05, pitch / theme.px(118))
-        with QPainter(self) as painter:
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            for step, source in ((x, each) for x in shown for each in x.inputs if each in boxes):
-                start, end = boxes[source], boxes[step]
-                if columns[step] - columns[source] > 1 and lanes[source] == lanes[step]:  # the residual goes around
-                    ends = [QPointF(each.center().x(), each.top()) for each in (start, end)]
-                    path = line(ends[0], *(each - QPointF(0, 0.7 * min(skip, rise / 4)) for each in ends), ends[1])
-                elif columns[step] - columns[source] > 1:
-                    path = line(
-                        QPointF(start.right(), start.center().y()),
-                        QPointF(end.center().x(), start.center().y()),
-                        QPointF(end.center().x(), end.bottom()),
-                    )
-                else:
-                    path, middle = (
-                        QPainterPath(QPointF(start.right(), start.center().y())),
-                        (start.right() + end.left()) / 2,
-                    )
-                    path.cubicTo(
-                        middle, start.center().y(), start.right(), end.center().y(), end.left(), end.center().y()
-                    )
-                arrow(
-                    painter,
-                    path,
-                    theme.color("accent") if step is current else faded(theme.color("muted"), 0.7),
-                    1.5 + (step is current),
-                )
-            for step, box in boxes.items():
-                self._paint_step(painter, step, box, step is current, size)
-
-    def _paint_step(self, painter: QPainter, step: Step, box: QRectF, is_current: bool, size: float) -> None:
-        is_change, text = step.kind.startswith(("edit", "intervention")), theme.px(20)
-        edge = theme.color("accent") if is_current else theme.series(1) if is_change else theme.color("border")
-        outline(
-            painter, box, edge, 1 + 1.5 * (is_current or is_change), theme.color("tint" if is_current else "window"), 6
-        )
-        write(painter, QRectF(box.left(), box.top() + 2, box.width(), text), step.title, size=size, bold=is_current)
-        if step not in self._images:
-            self._images[step] = image_of(step.values)
-        picture = box.adjusted(5, text + 4, -5, -text)
-        if step.kind == "tokens":
-            count = max(1, min(len(step.rows), int(picture.height() // theme.px(15))))
-            for n in range(-count, 0):
-                cell = QRectF(
-                    picture.left(),
-                    picture.bottom() + n * picture.height() / count,
-                    picture.width(),
-                    picture.height() / count,
-                )
-                write(painter, cell, f"{step.rows[n]} → {step.values[n, 0]:.0f}", size=size)
-        else:
-            painter.drawImage(picture, self._images[step])
-        shape = " × ".join(map(str, step.values.shape))
-        write(painter, QRectF(box.left(), picture.bottom(), box.width(), text), shape, "muted", 0.9 * size)
+    def _paint_row(self, painter: QPainter, walk: Walk, n: int, row: QRectF) -> None:
+        (box, strip, guess), size = self._parts(row), min(1.05, row.height() / theme.px(17))
+        is_open, changes = n - 1 == walk.layer and not theme.in_figure, self._changed[n - 1] if n else ""
+        edge = theme.series(1) if changes else theme.color("accent" if is_open else "border")
+        outline(painter, box, edge, 1 + bool(is_open or changes), theme.color("tint" if is_open else "window"), 4)
+        name = f"Block {n - 1}" + f": {changes}" * bool(changes) if n else "Embeddings"
+        write(painter, box.adjusted(2, 0, -2, 0), name, size=size, bold=is_open)
+        draw_cells(painter, strip, image_of(walk.residuals[n, None]))
+        outline(painter, strip, theme.color("border"))
+        middle = row.center().y()
+        arrow(painter, line(QPointF(box.right(), middle), QPointF(strip.left(), middle)), theme.color("muted"), 1)
+        is_final = walk.guesses[n] == walk.guesses[-1]
+        write(painter, guess, walk.guesses[n], size=size, bold=is_final, align=Align.AlignLeft)

@@ -9,25 +9,27 @@ from PySide6.QtWidgets import QWidget
 
 from workbench.core.walkthrough.operations import Cells
 from workbench.core.walkthrough.steps import Step
-from workbench.ui.panels.walkthrough.painting import Align, outline, shades, usual_top, write
+from workbench.ui.figures.export import offer_figure
+from workbench.ui.panels.walkthrough.painting import Align, outline, shades, table_of, usual_top, write
 from workbench.ui.theme import theme
 from workbench.ui.widgets.heat_map import ARROWS
-from workbench.ui.widgets.saving import offer_pictures
 
 _CELL, _NAMED_CELL, _LINE, _LABEL = 52, 84, 24, 84
+_LINES_IN_A_FIGURE = 28
+_PAGES: dict[int, int] = {Qt.Key.Key_PageUp: -1, Qt.Key.Key_PageDown: 1}
 
 
 def _short(value: float) -> str:
     if np.isinf(value):
         return "−∞"
-    decimals = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 3 if 0 < value < 0.1 else 2
-    return f"{value:.{decimals}f}".replace("-", "−")
+    decimals = 0 if abs(value) >= 100 or not value else 1 if abs(value) >= 10 else 3 if 0 < value < 0.1 else 2
+    return f"{value:z.{decimals}f}".replace("-", "−")
 
 
-def _window(count: int, fitting: int, around: int | slice) -> range:
+def _window(count: int, fitting: int, around: int) -> range:
     """As many as fit, in pages, so that the picture stays still while the pointer moves."""
     fitting = max(1, min(count, fitting))
-    first = min(count - fitting, around // fitting * fitting) if isinstance(around, int) else 0
+    first = min(count - fitting, around // fitting * fitting)
     return range(first, first + fitting)
 
 
@@ -56,20 +58,27 @@ class NumbersView(QWidget):
         self.cell = self._anchor = (0, 0)
         self.setMouseTracking(True)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
-        offer_pictures(self, self._table)
+        offer_figure(self, lambda: table_of(self.step), lambda: self.step.title if self.step else "")
 
     def minimumSizeHint(self) -> QSize:
         return QSize(theme.px(300), theme.px(200))
 
-    def _table(self) -> list[list[object]]:
-        if not (step := self.step):
-            return []
-        rows = ([name, *values] for name, values in zip(step.rows, step.values.tolist(), strict=True))
-        return [[step.title, *(step.columns or range(step.values.shape[1]))], *rows]
-
     def show_step(self, step: Step, token: int) -> None:
-        self.step = step
-        self._move(token if step.axes[0] == "token" else 0, 0)
+        self.step, row = step, min(token, len(step.rows) - 1) if step.axes[0] == "token" else 0
+        if step.kind == "intervention":  # at the number that it changed most, in this token's row if it acts there
+            moved = np.nan_to_num(np.abs(step.values - np.nan_to_num(step.inputs[0].values)), posinf=0)
+            row = row if moved[row].any() else int(moved.max(1).argmax())
+            self._move(row, int(moved[row].argmax()))
+        else:
+            self._move(row, row if step.axes[1] == "key" else 0)
+
+    def _wanted_lines(self, step: Step) -> tuple[int, int]:
+        """For the inputs and for the result, with their headings."""
+        return max((len(each.rows) for each in step.inputs), default=-2) + 2, len(step.rows) + 2
+
+    def figure_size(self, width: int) -> QSize:
+        lines = sum(self._wanted_lines(self.step)) if self.step else 0
+        return QSize(width, theme.px(_LINE) * (1 + min(lines, _LINES_IN_A_FIGURE)))
 
     def _move(self, row: int, column: int) -> None:
         assert self.step
@@ -87,18 +96,26 @@ class NumbersView(QWidget):
             return
         inputs, line = [each.values for each in step.inputs], theme.px(_LINE)
         marks, anchors = (step.operation.sources(*each, *inputs) for each in (self.cell, self._anchor))
-        wanted = [max(map(len, inputs), default=-2) + 2, len(step.values) + 2]
+        wanted = self._wanted_lines(step)
         upper = min(wanted[0], max(self.height() // line // 2, self.height() // line - wanted[1])) * line
         with QPainter(self) as painter:
             share = self.width() / max(1, len(inputs))
             for n, each in enumerate(step.inputs):
-                self._paint(
-                    painter, each, QRectF(n * share, 0, share - line / 2, upper), anchors[n], marks[n], "From: "
-                )
+                room = QRectF(n * share, 0, share - line / 2, upper)
+                self._paint(painter, each, room, self._within(step, each, anchors[n]), marks[n], "From: ")
             room = QRectF(0, upper + bool(upper) * line / 3, self.width(), self.height() - upper - line / 3)
             self.sheet = self._paint(painter, step, room, self._anchor, self.cell, "")
 
-    def _paint(self, painter: QPainter, step: Step, room: QRectF, around: Cells, marked: Cells, prefix: str) -> Sheet:
+    def _within(self, step: Step, source: Step, cells: Cells) -> tuple[int, int]:
+        """Where a whole row or column of an input counts, the part that is shown lines up with the result."""
+        row, column = self._anchor
+        if source.values.shape[1] != step.values.shape[1]:
+            column = row if source.axes[1] == "key" else 0
+        return cells[0] if isinstance(cells[0], int) else row, cells[1] if isinstance(cells[1], int) else column
+
+    def _paint(
+        self, painter: QPainter, step: Step, room: QRectF, around: tuple[int, int], marked: Cells, prefix: str
+    ) -> Sheet:
         line, label, (count, across) = theme.px(_LINE), theme.px(_LABEL), step.values.shape
         width = theme.px(
             _NAMED_CELL if step.columns and across * theme.px(_NAMED_CELL) < room.width() - label else _CELL
@@ -117,7 +134,7 @@ class NumbersView(QWidget):
             align=Align.AlignLeft,
         )
         values = step.values[rows.start : rows.stop, columns.start : columns.stop]
-        colors = shades(values, usual_top(step.values) / 0.7).tolist()
+        colors = shades(values * (step.kind != "tokens"), usual_top(step.values) / 0.7).tolist()
         for column in columns:
             name = step.columns[column] if step.columns else str(column)
             write(painter, sheet.box(rows.start - 1, column), name, "muted", 0.9)
@@ -128,13 +145,13 @@ class NumbersView(QWidget):
                 painter.fillRect(box := sheet.box(row, column).adjusted(0, 0, -1, -1), QColor(*fill))
                 painter.drawText(box, Align.AlignCenter, f"{value:.0f}" if step.kind == "tokens" else _short(value))
         down, along = (
-            [n for n in shown if n in np.arange(size)[[at] if isinstance(at, int) else at]]
+            np.intersect1d(shown, np.arange(size)[at]).tolist()
             for shown, size, at in zip((rows, columns), (count, across), marked, strict=True)
         )
-        if down and along:
-            outline(
-                painter, sheet.box(down[0], along[0]).united(sheet.box(down[-1], along[-1])), theme.color("text"), 2
-            )
+        if down and along and not theme.in_figure:
+            is_apart = along[-1] - along[0] >= len(along)  # as the two channels of a rotary pair are
+            for left, right in zip(along, along, strict=True) if is_apart else [(along[0], along[-1])]:
+                outline(painter, sheet.box(down[0], left).united(sheet.box(down[-1], right)), theme.color("text"), 2)
         return sheet
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
@@ -149,10 +166,16 @@ class NumbersView(QWidget):
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         if self.sheet and (turn := event.angleDelta().y() or event.angleDelta().x()):
-            self._move(self.cell[0], self._anchor[1] + len(self.sheet.columns) * (-1 if turn > 0 else 1))
+            pages, (row, column) = -1 if turn > 0 else 1, self._anchor
+            if event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
+                self._move(row + pages * len(self.sheet.rows), column)
+            else:
+                self._move(row, column + pages * len(self.sheet.columns))
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if self.step and event.modifiers() & Qt.KeyboardModifier.ShiftModifier and (move := ARROWS.get(event.key())):
             self._move(self.cell[0] + move[0], self.cell[1] + move[1])
+        elif self.sheet and (pages := _PAGES.get(event.key())):
+            self._move(self.cell[0] + pages * len(self.sheet.rows), self.cell[1])
         else:
             super().keyPressEvent(event)
