@@ -1,5 +1,6 @@
 """A zoomable map of a space. As many labels are written as fit without touching."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,14 @@ class WordMap(Plot):
     def restyle(self) -> None:
         super().restyle()
         self._dots.setBrush(theme.series(0, 0.35))
+        self._dots.setSize(theme.px(4))
+
+    def name(self) -> str:
+        return "Word vectors on their first two principal components"
+
+    def numbers(self) -> list[Sequence[object]]:
+        rows = [(self.space.labels[n], *self.space.plane[n].tolist()) for n in self._shown] if self.space else []
+        return [("word", "first component", "second component"), *rows]
 
     def show_space(self, space: Space | None, marked: list[int]) -> None:
         self.space, self._marked = space, marked

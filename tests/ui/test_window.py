@@ -2,11 +2,10 @@ import csv
 import shlex
 import subprocess
 import sys
-from xml.etree import ElementTree
 
 import numpy as np
 import torch
-from PySide6.QtGui import QGuiApplication, QImage, QTextDocument
+from PySide6.QtGui import QGuiApplication, QTextDocument
 from PySide6.QtWidgets import QMessageBox
 
 import workbench
@@ -14,7 +13,7 @@ from workbench.core.model.edits import Edit, Update
 from workbench.core.model.tensor_files import read_tensors
 from workbench.text import Corpus
 from workbench.ui.widgets.basics import literal
-from workbench.ui.widgets.saving import save_csv, save_png, save_svg
+from workbench.ui.widgets.saving import save_csv
 from workbench.ui.window import Window
 
 
@@ -193,15 +192,7 @@ def test_layout_prompt_and_recent_models_come_back(app, tiny_folder):
     )
 
 
-def test_pictures_and_tables_save_and_text_stays_text(app, tiny_folder, tmp_path):
-    app.open_model(tiny_folder)
-    app.state.set_prompt("<b>&")
-    heat_map = app.panel("Attention").map
-    save_png(heat_map, tmp_path / "map.png")
-    save_svg(heat_map, tmp_path / "map.svg")
-    assert QImage(str(tmp_path / "map.png")).size() == heat_map.size()
-    assert {"<", "&", "0.4"} <= set(ElementTree.parse(tmp_path / "map.svg").getroot().itertext())
-
+def test_text_stays_text_in_a_table_and_a_tooltip(qtbot, tmp_path):
     save_csv(tmp_path / "table.csv", [["=1+1", -1.5, "é"]])
     assert list(csv.reader((tmp_path / "table.csv").read_text("utf-8-sig").splitlines())) == [["'=1+1", "-1.5", "é"]]
     tooltip = QTextDocument()

@@ -106,7 +106,7 @@ class Walk:
         panel = app.panel("Attention")
         head = Unit("head", state.selection.layer, state.selection.head)
         expected = inspection.attention(state.model, state.prompt, head, panel.weighted.isChecked())
-        np.testing.assert_allclose(panel.map.values, expected.pattern, atol=1e-5)
+        np.testing.assert_allclose(np.nan_to_num(panel.map.values), expected.pattern, atol=1e-5)
         logits = state.model.logits([state.model.encode(state.prompt)])[0, -1]
         shown = app.window.header.prediction.likeliest[0]
         np.testing.assert_allclose(shown.probability, logits.softmax(-1)[shown.id], rtol=1e-3)

@@ -1,6 +1,8 @@
 """Colours, spacing and scale."""
 
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from string import Template
 
 from PySide6.QtGui import QColor, QFont, QFontDatabase, QPalette
@@ -29,10 +31,20 @@ class Theme:
     def __init__(self) -> None:
         self._palettes = tomllib.loads(resource("palettes.toml").read_text(encoding="utf-8"))
         self.name, self.scale = "light", 1.0
+        self.in_figure = False  # a figure is being drawn, so nothing is marked as selected
 
     @property
-    def look(self) -> tuple[str, float]:
-        return self.name, self.scale
+    def look(self) -> tuple[str, float, bool]:
+        return self.name, self.scale, self.in_figure
+
+    @contextmanager
+    def for_figure(self, name: str, scale: float) -> Iterator[None]:
+        """Other colours and sizes for what is painted meanwhile. The window itself is not restyled."""
+        before, (self.name, self.scale, self.in_figure) = self.look, (name, scale, True)
+        try:
+            yield
+        finally:
+            self.name, self.scale, self.in_figure = before
 
     def color(self, name: str) -> QColor:
         return QColor(self._palettes[self.name][name])

@@ -7,11 +7,12 @@ from PySide6.QtGui import QKeyEvent, QMouseEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
 from workbench.core.sampling.options import Candidate
+from workbench.ui.figures.export import offer_figure
 from workbench.ui.theme import faded, theme
 from workbench.ui.widgets.basics import percent
-from workbench.ui.widgets.saving import offer_pictures
 
 _CENTRED = Qt.AlignmentFlag.AlignVCenter
+_IN_A_FIGURE = 12
 
 
 class Bars(QWidget):
@@ -26,7 +27,7 @@ class Bars(QWidget):
         self._marked: str | None = None
         self.greyed: Collection[int] = ()
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        offer_pictures(self, lambda: [("", "value"), *self.values])
+        offer_figure(self, lambda: [("", "value"), *self.values], "The largest values")
 
     def set_values(
         self, values: Iterable[tuple[str, float]], marked: str | None = None, greyed: Collection[int] = ()
@@ -39,6 +40,9 @@ class Bars(QWidget):
 
     def minimumSizeHint(self) -> QSize:
         return QSize(theme.px(130), 3 * theme.px(24))
+
+    def figure_size(self, width: int) -> QSize:
+        return QSize(width, theme.px(24) * min(_IN_A_FIGURE, len(self.values)))
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         place = int(event.position().y()) // theme.px(24)

@@ -84,15 +84,18 @@ class CurvePlot(Plot):
         self._legend.setParentItem(self.plotItem)
         self._legend.setColumnCount(3)
         self._legend.anchor((0.5, 1), (0.5, 1))
-        self.plotItem.layout.setContentsMargins(1, theme.px(8), theme.px(16), theme.px(52))
+        self.restyle()
 
     def restyle(self) -> None:
         super().restyle()
-        self._legend.setLabelTextColor(theme.color("text"))
+        if self._legend.parentItem() is self.plotItem:
+            self.plotItem.layout.setContentsMargins(1, theme.px(8), theme.px(16), theme.px(52))
         self._legend.setBrush(faded(theme.color("surface"), 0.8))
-        curves = list(self.curves.values())
+        curves, marks = list(self.curves.values()), self._marked
         self.set_curves([])
         self.set_curves(curves)
+        self.set_marks(())
+        self.set_marks(marks)
 
     def set_axes(self, x_label: str, y_label: str, log_x: bool = False, log_y: bool = False) -> None:
         if (self._labels, self._log) != ({"bottom": x_label, "left": y_label}, (log_x, log_y)):
@@ -140,7 +143,10 @@ class CurvePlot(Plot):
             else {}
         )
         item = self.plotItem.plot(
-            name=literal(curve.name), pen=self.line_pen(color, 2 if dots else 1, dash), antialias=bool(dots), **dots
+            name=literal(curve.name),
+            pen=self.line_pen(color, 2 if dots else 1, dash),
+            antialias=bool(dots) or theme.in_figure,
+            **dots,
         )
         if curve.style == "line":
             item.setDownsampling(auto=True, method="peak")
@@ -162,6 +168,7 @@ class CurvePlot(Plot):
                     place, pen=self.line_pen(muted, style=Qt.PenStyle.DotLine), label=text, labelOpts=options
                 )
             )
+            self._marks[-1].label.setFont(theme.font(0.9))
             self.plotItem.addItem(self._marks[-1], ignoreBounds=True)
 
     def mouseDoubleClickEvent(self, event: QEvent) -> None:

@@ -1,6 +1,7 @@
 """A matrix as a picture."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,19 @@ from workbench.ui.theme import GAP, theme
 from workbench.ui.widgets.basics import literal
 from workbench.ui.widgets.plots import Plot, SlantedAxis, style_axis
 
-_MOST_TICKS, _TICK_CHARACTERS = 32, 12
+_MOST_TICKS, _TICK_CHARACTERS, _FIGURE_PIXELS = 32, 12, 1200
+BAR_WIDTH, BAR_AXIS_WIDTH = 12, 56
 ARROWS: dict[int, tuple[int, int]] = {
     Qt.Key.Key_Left: (0, -1),
     Qt.Key.Key_Right: (0, 1),
     Qt.Key.Key_Up: (-1, 0),
     Qt.Key.Key_Down: (1, 0),
 }
-_HEAT = "viridis"
+_HEAT, _MASKED = "viridis", "masked: this query is not allowed to read this key"
 _SIGNED = pg.ColorMap(None, [LOWERS, "#f7f7f7", RAISES])
 
 
+@cache
 def heat_colors() -> list[int]:
     """The heat maps' colours, as a QImage colour table."""
     return [color.rgb() for color in pg.colormap.get(_HEAT).getLookupTable(nPts=256, mode="qcolor")]
@@ -42,7 +45,7 @@ class HeatMap(Plot):
     ) -> None:
         super().__init__(x_label, y_label, axisItems={"bottom": SlantedAxis("bottom")})
         self.values: NDArray[np.float32] = np.zeros((0, 0), np.float32)
-        self._signed = signed
+        self._signed, self._has_masked = signed, False
         self.texts: Sequence[Sequence[str]] = ()
         self._rows: Sequence[str] = ()
         self._columns: Sequence[str] = ()
@@ -53,7 +56,6 @@ class HeatMap(Plot):
         self.plotItem.addItem(self._image)
         self.plotItem.addItem(self._mark, ignoreBounds=True)
         self.plotItem.invertY()
-        self.plotItem.setContentsMargins(0, GAP, 0, 0)  # room for the colour bar's top label
         self.plotItem.setMouseEnabled(False, False)
         self._bar.setImageItem(self._image, insert_in=self.plotItem)
         self.scene().sigMouseClicked.connect(self._clicked)
@@ -63,9 +65,26 @@ class HeatMap(Plot):
         super().restyle()
         self.plotItem.getAxis("bottom").slanted = self._slanted
         style_axis(self._bar.axis, self._value_label)
-        self._bar.axis.setWidth(theme.px(52))
+        self._bar.axis.setWidth(theme.px(BAR_AXIS_WIDTH))
+        self._bar.layout.setColumnFixedWidth(1, theme.px(BAR_WIDTH))
+        self.plotItem.setContentsMargins(0, theme.px(GAP), 0, 0)  # room for the colour bar's top label
         self._mark.setPen(self.line_pen(theme.series(1), 2))
+        self._mark.setVisible(not theme.in_figure)
+        self.plotItem.vb.setBackgroundColor(theme.color("raised") if self._has_masked else None)
         self._label_ticks()
+        self._draw_cells()
+
+    def name(self) -> str:
+        down, across = (self._labels[side].partition(" (")[0] for side in ("left", "bottom"))
+        return f"{self._value_label} by {down} and {across}"
+
+    def _draw_cells(self) -> None:
+        """A figure gets many pixels for each cell, or viewers of SVG and PDF blur it."""
+        if self.values.size:
+            down, across = (max(1, _FIGURE_PIXELS // each) if theme.in_figure else 1 for each in self.values.shape)
+            cells = self.values.repeat(down, 0).repeat(across, 1) if theme.in_figure else self.values
+            whole = QRectF(0, 0, len(self._columns), len(self._rows))
+            self._image.setImage(cells, levels=self._bar.levels(), rect=whole)
 
     def set_axes(self, x_label: str, y_label: str, value_label: str, slanted: bool) -> None:
         axes = {"bottom": x_label, "left": y_label}, value_label, slanted
@@ -80,24 +99,36 @@ class HeatMap(Plot):
         columns: Sequence[str],
         top: float,
         texts: Sequence[Sequence[str]] = (),
+        masked: NDArray[np.bool_] | None = None,
     ) -> None:
-        """`texts` are written in the cells."""
+        """`texts` are written in the cells. Those that are `masked` have no value, and are drawn grey."""
+        self._has_masked = masked is not None
+        self.plotItem.vb.setBackgroundColor(theme.color("raised") if self._has_masked else None)
+        values = values if masked is None else np.where(masked, np.float32("nan"), values)
         relabelled = (rows, columns) != (self._rows, self._columns)
         self.values, self._rows, self._columns, self.texts = values, rows, columns, texts
-        levels = (-top if self._signed else 0, top)
-        self._image.setImage(values, levels=levels, rect=QRectF(0, 0, len(columns), len(rows)))
-        self._bar.setLevels(levels)
+        self._bar.setLevels((-top if self._signed else 0, top))
+        self._draw_cells()
         if relabelled:
             self.plotItem.setRange(xRange=(0, len(columns)), yRange=(0, len(rows)), padding=0.004)
             self._label_ticks()
         self.viewport().update()
 
     def numbers(self) -> list[Sequence[object]]:
-        rows = ([name, *values] for name, values in zip(self._rows, self.values.tolist(), strict=True))
-        return [[f"{self._labels['left']} / {self._labels['bottom']}", *self._columns], *rows]
+        """The cells' texts, if they have any, follow in rows of their own."""
+        rows = [[name, *values] for name, values in zip(self._rows, self.values.tolist(), strict=True)]
+        rows += [[f"{name}, text", *texts] for name, texts in zip(self._rows, self.texts, strict=False)]
+        header = [f"{self._labels['left']} / {self._labels['bottom']}", *self._columns]
+        return [header] if np.isnan(self.values).all() else [header, *rows]
 
     def drawForeground(self, painter: QPainter, rect: QRectF) -> None:
         painter.setFont(theme.font(0.85))
+        if self._has_masked and len(self._rows) > 3:
+            corner = QRectF(len(self._columns) / 2, 0, len(self._columns) / 2, len(self._rows) / 2)
+            painter.setPen(theme.color("muted"))
+            painter.drawText(
+                self.plotItem.vb.mapViewToScene(corner).boundingRect(), Qt.AlignmentFlag.AlignCenter, "masked"
+            )
         for row, texts in enumerate(self.texts):
             for column, text in enumerate(texts):
                 cell = self.plotItem.vb.mapViewToScene(QRectF(column, row, 1, 1)).boundingRect()
@@ -112,7 +143,8 @@ class HeatMap(Plot):
         self._mark.setRect(column or 0, row, len(self._columns) if column is None else 1, 1)
 
     def _label_ticks(self) -> None:
-        line = QFontMetrics(theme.font(0.9)).ascent() + 1  # labels need no room for descenders that most lack
+        metrics = QFontMetrics(theme.font(0.9))
+        line = metrics.ascent() + 1  # labels need no room for descenders that most lack
         below = 0.0
         for side, labels in (("bottom", self._columns), ("left", self._rows)):
             room = self.width() - theme.px(130) if side == "bottom" else self.height() - below - theme.px(12)
@@ -122,11 +154,11 @@ class HeatMap(Plot):
             axis = self.plotItem.getAxis(side)
             axis.setTicks([ticks, []])
             axis.setStyle(tickLength=0, hideOverlappingLabels=False)
-            longest = max((self.fontMetrics().horizontalAdvance(text) for _, text in ticks), default=0)
+            longest = max((metrics.horizontalAdvance(text) for _, text in ticks), default=0)
             if side == "left":
-                axis.setWidth(longest + theme.px(28))
+                axis.setWidth(longest + theme.px(30))
             else:
-                below = 0.7 * longest * self._slanted + theme.px(40)
+                below = 0.75 * longest * self._slanted + theme.px(40)
                 axis.setHeight(below)
 
     def resizeEvent(self, event: Any) -> None:
@@ -156,7 +188,8 @@ class HeatMap(Plot):
                 f"{self._labels['bottom']}: {self._columns[cell[1]]}",
             ]
             if self.values.shape == (len(self._rows), len(self._columns)):
-                lines.append(f"{self._value_label}: {self.values[cell]:.3g}")
+                is_masked = self._has_masked and np.isnan(self.values[cell])
+                lines.append(_MASKED if is_masked else f"{self._value_label}: {self.values[cell]:.3g}")
             lines += [self.texts[cell[0]][cell[1]]] if self.texts else []
             QToolTip.showText(event.globalPos(), literal("\n".join(lines)))
             return True

@@ -12,6 +12,7 @@ from workbench.ui.widgets.basics import Shown
 from workbench.ui.widgets.table import Index, Table
 
 _TRIGGER_AT = 0.7  # of the width
+_FIGURE_LEAD_IN = 56  # characters
 
 
 class _Shaded(QStyledItemDelegate):
@@ -49,6 +50,12 @@ class PassageTable(Table):
         self.triggers: list[Trigger] = []
         self.peak = 1.0
         self.setItemDelegateForColumn(2, _Shaded(self))
+
+    def figure_row(self, place: int) -> list[str]:
+        """With only as much before the trigger as leaves it in view."""
+        x = self.triggers[place]
+        before = "…" * (len(x.before) > _FIGURE_LEAD_IN) + x.before[-_FIGURE_LEAD_IN:]
+        return [*super().figure_row(place)[:2], f"{before}[{x.token}]{x.after}"]
 
     def set_triggers(self, banded: list[tuple[str, Trigger]]) -> None:
         self.triggers = [trigger for _, trigger in banded]

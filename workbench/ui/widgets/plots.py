@@ -9,9 +9,9 @@ from PySide6.QtGui import QColor, QPen
 
 import pyqtgraph as pg  # isort: skip  (after PySide6, so that it takes that binding)
 
+from workbench.ui.figures.export import offer_figure
 from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import literal
-from workbench.ui.widgets.saving import offer_pictures
 
 Matrix = Sequence[Sequence[float]]
 
@@ -21,17 +21,39 @@ class Plot(pg.PlotWidget):
         super().__init__(enableMenu=False, **options)
         self._labels = {"bottom": x_label, "left": y_label}
         self.plotItem.hideButtons()
-        offer_pictures(self, getattr(self, "numbers", None))  # a plot that has that method also saves as CSV
+        offer_figure(self, self.numbers, self.name)
+
+    def numbers(self) -> list[Sequence[object]]:
+        """What it shows, as a header and rows."""
+        rows: list[Sequence[object]] = [("curve", self._labels["bottom"], self._labels["left"])]
+        for place, item in enumerate(self.plotItem.listDataItems()):
+            x, y = item.getData()
+            rows += [(place, *point) for point in np.column_stack([x, y]).tolist()] if x is not None else []
+        return rows
+
+    def name(self) -> str:
+        return f"{self._labels['left']} by {self._labels['bottom']}"
+
+    def prepare_figure(self) -> None:
+        """What the event loop and a paint would do. The first round finds out how much room the axes need."""
+        for _ in range(2):
+            self.plotItem.layout.activate()
+            self.scene().prepareForPaint()
+            self.viewport().grab()
 
     def restyle(self) -> None:
         self._styled_as = theme.look  # a StyleChange also comes with every new parent
         self.setBackground(theme.color("surface"))
         for side, text in self._labels.items():
             style_axis(self.plotItem.getAxis(side), text)
+        if self.plotItem.legend:
+            self.plotItem.legend.setLabelTextSize(f"{theme.font(0.9).pointSizeF():.1f}pt")
+            self.plotItem.legend.setLabelTextColor(theme.color("text"))
 
     def line_pen(self, color: QColor, width: float = 1, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> QPen:
         """pyqtgraph counts widths in the screen's own pixels, which on a dense screen gives hairlines."""
-        pen: QPen = pg.mkPen(color, width=max(1, round(width * theme.scale * self.devicePixelRatioF())), style=style)
+        density = 1 if theme.in_figure else self.devicePixelRatioF()
+        pen: QPen = pg.mkPen(color, width=max(1, round(width * theme.scale * density)), style=style)
         return pen
 
     def changeEvent(self, event: QEvent) -> None:
@@ -44,10 +66,12 @@ def style_axis(axis: Any, text: str) -> None:
     axis.setPen(theme.color("border"))
     axis.setTextPen(theme.color("muted"))
     axis.setTickFont(theme.font(0.9))
+    axis.setStyle(tickTextOffset=theme.px(2 if axis.orientation == "bottom" else 5))
     axis.setSIPrefixEnableRanges(())  # enableAutoSIPrefix(False) still rescales an axis that has a label
     axis.enableAutoSIPrefix(False)
     size = f"{theme.font(0.95).pointSizeF():.1f}pt"
     axis.setLabel(literal(text), color=theme.color("muted").name(), **{"font-size": size})
+    axis.resizeEvent()  # which centres the new label
 
 
 class SlantedAxis(pg.AxisItem):
@@ -67,10 +91,10 @@ class SlantedAxis(pg.AxisItem):
         painter.setPen(self.textPen())
         for box, _, text in self._texts:
             painter.save()
-            painter.translate(box.center().x(), box.top() + 2)
+            painter.translate(box.center().x(), box.top() + theme.px(2))
             painter.rotate(-45)
             painter.drawText(
-                QRectF(-300, -12, 300, 24), Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter, text
+                QRectF(-900, -90, 900, 180), Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter, text
             )
             painter.restore()
 
@@ -104,7 +128,6 @@ class GroupedBars(Plot):
         super().restyle()
         categories, series, values, hollow = self._data
         self.plotItem.clear()
-        self._legend.setLabelTextColor(theme.color("text"))
         for index, name in enumerate(series):
             width, heights = 0.8 / len(series), [each[index] for each in values]
             lefts = np.arange(len(categories)) - 0.4 + index * width

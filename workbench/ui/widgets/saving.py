@@ -1,14 +1,13 @@
-"""Right-click actions that save a picture or a table."""
+"""Right-click actions that save a file, and tables as CSV."""
 
 import csv
 import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from PySide6.QtCore import QPoint, Qt
-from PySide6.QtGui import QAction, QPainter
-from PySide6.QtSvg import QSvgGenerator
-from PySide6.QtWidgets import QFileDialog, QGraphicsView, QMessageBox, QWidget
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from workbench.core.errors import explain
 from workbench.core.storage import atomic_file
@@ -30,33 +29,6 @@ def offer_save(widget: QWidget, suffix: str, save: Callable[[Path], object]) -> 
     action.triggered.connect(ask)
     widget.addAction(action)
     widget.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
-
-
-def offer_pictures(widget: QWidget, numbers: Callable[[], Iterable[Sequence[object]]] | None = None) -> None:
-    """`numbers` gives what the picture shows, as a header and rows."""
-    if numbers:
-        offer_save(widget, "csv", lambda path: save_csv(path, numbers()))
-    offer_save(widget, "png", lambda path: save_png(widget, path))
-    offer_save(widget, "svg", lambda path: save_svg(widget, path))
-
-
-def save_png(widget: QWidget, path: Path) -> None:
-    if not widget.grab().save(str(path), "PNG"):
-        raise OSError(f"{path.parent} cannot be written to.")
-
-
-def save_svg(widget: QWidget, path: Path) -> None:
-    """Through Qt's own generator: pyqtgraph's exporter crashes."""
-    generator = QSvgGenerator()
-    generator.setFileName(str(path))
-    generator.setSize(widget.size())
-    generator.setViewBox(widget.rect())
-    generator.setResolution(widget.logicalDpiX())
-    with QPainter(generator) as painter:
-        if isinstance(widget, QGraphicsView):
-            QGraphicsView.render(widget, painter)
-        else:
-            widget.render(painter, QPoint())
 
 
 def save_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:

@@ -1,20 +1,26 @@
 """A read-only table over any sequence of rows. Only the visible rows are ever asked for."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from PySide6.QtCore import QAbstractTableModel, QEvent, QModelIndex, QPersistentModelIndex, Qt, Signal
 from PySide6.QtWidgets import QStyledItemDelegate, QTableView
 
+from workbench.ui.figures.export import offer_figure
+from workbench.ui.figures.table_picture import MARK_COLORS, TablePicture
 from workbench.ui.noted import marked, note_on
 from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import literal
-from workbench.ui.widgets.saving import offer_save, save_csv
 
 Index = QModelIndex | QPersistentModelIndex
 Rows = Sequence[Sequence[Any]]
 _Role = Qt.ItemDataRole
-_MARKS = {"✓": "good", "✗": "bad"}
+_IN_A_FIGURE = 16
+
+
+def _text(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 class _Model(QAbstractTableModel):
@@ -42,9 +48,9 @@ class _Model(QAbstractTableModel):
         if role not in _ANSWERED:
             return None
         value = self.rows[index.row()][index.column()]
-        text = f"{value:.3g}" if isinstance(value, float) else str(value)
+        text = _text(value)
         if role == _Role.ForegroundRole:
-            return theme.color(_MARKS[text[:1]]) if text[:1] in _MARKS else None
+            return theme.color(MARK_COLORS[text[:1]]) if text[:1] in MARK_COLORS else None
         if note := note_on(value):
             return marked(value) if role == _Role.DisplayRole else literal(f"{text}: {note}")
         return text if role == _Role.DisplayRole else literal(text)
@@ -81,7 +87,20 @@ class Table(QTableView):
         self.horizontalHeader().setHighlightSections(False)
         self._resize_sections()
         self.clicked.connect(lambda index: self.row_chosen.emit(index.row()))
-        offer_save(self, "csv", lambda path: save_csv(path, [self._model.headers, *self.rows]))
+        offer_figure(self, lambda: chain([self._model.headers], self.rows), self._name, self._first_rows)
+
+    def _name(self) -> str:
+        return ", ".join(filter(None, self._model.headers))
+
+    def _first_rows(self) -> TablePicture:
+        """From the top one on the screen."""
+        first, count = max(0, self.rowAt(0)), len(self.rows)
+        rows = [self.figure_row(n) for n in range(first, min(count, first + _IN_A_FIGURE))]
+        note = [f"{len(rows)} of {count:,} rows", *[""] * (len(self._model.headers) - 1)]
+        return TablePicture([self._model.headers, *rows, *[note] * (len(rows) < count)], self._model.lead_in)
+
+    def figure_row(self, place: int) -> list[str]:
+        return list(map(_text, self.rows[place]))
 
     @property
     def rows(self) -> Rows:

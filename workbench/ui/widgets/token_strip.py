@@ -2,15 +2,17 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from PySide6.QtCore import QEvent, QPoint, QRect, QSize, Qt, Signal
 from PySide6.QtGui import QFontMetrics, QHelpEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QAbstractScrollArea, QToolTip
 
+from workbench.ui.figures.export import offer_figure
 from workbench.ui.theme import TOKEN_OPACITY, faded, theme
 from workbench.ui.widgets.basics import literal
-from workbench.ui.widgets.saving import offer_pictures
+
+MOST_IN_A_FIGURE = 5000  # more than fit
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,21 @@ class TokenStrip(QAbstractScrollArea):
         self.viewport().setCursor(Qt.CursorShape.PointingHandCursor)
         self.viewport().setAutoFillBackground(False)
         self.viewport().setMouseTracking(True)
-        offer_pictures(self)
+        offer_figure(self, self._numbers, "Tokens", self._copy)
+
+    def _numbers(self) -> list[Sequence[object]]:
+        rows = [(n, x.text, self.shade(n), x.caption, x.tooltip) for n, x in enumerate(self.chips)]
+        return [("position", "token", "shade", "caption", "about"), *rows]
+
+    def _copy(self) -> "TokenStrip":
+        copy = TokenStrip(break_lines=self._break_lines, captions=self._captions)
+        copy.chips = [replace(each, shade=self.shade(n)) for n, each in enumerate(self.chips[:MOST_IN_A_FIGURE])]
+        return copy
+
+    def figure_size(self, width: int) -> QSize:
+        self.resize(width, self.height())
+        self._lay_out(self.chips, None)
+        return QSize(width, self._boxes[-1].bottom() + theme.px(4) if self._boxes else 1)
 
     def set_chips(self, chips: Sequence[Chip], selected: int | None = None) -> None:
         self._shades = None
@@ -71,7 +87,7 @@ class TokenStrip(QAbstractScrollArea):
         bar.setRange(0, max(0, bottom - self.viewport().height()))
         bar.setPageStep(self.viewport().height())
         bar.setSingleStep(height)
-        if follow and self._break_lines and self.selected is None:
+        if follow and self._break_lines and self.selected is None and not theme.in_figure:
             bar.setValue(bar.maximum())
         if self._lines:
             self.setFixedHeight(self._lines * height)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import astuple, fields
+
 from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QContextMenuEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtSvg import QSvgRenderer
 from PySide6.QtWidgets import QMenu, QToolTip, QWidget
 
 from workbench.core.circuits.drawing import ON_PAPER, Box, Drawing
-from workbench.core.circuits.graph_view import Graph
+from workbench.core.circuits.graph_view import Edge, Graph
 from workbench.core.storage import write_json
+from workbench.ui.figures.export import offer_figure
 from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import literal
 from workbench.ui.widgets.heat_map import ARROWS
-from workbench.ui.widgets.saving import offer_save, save_png
+from workbench.ui.widgets.saving import offer_save
 
 
 class GraphCanvas(QWidget):
@@ -28,12 +32,17 @@ class GraphCanvas(QWidget):
         self._hovered: Box | None = None
         self.setMouseTracking(True)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
-        offer_save(
-            self, "svg", lambda path: self.drawing and path.write_text(self.drawing.svg(captioned=True), "utf-8")
-        )
-        offer_save(self, "png", lambda path: save_png(self, path))
+        offer_figure(self, self._numbers, self._name)
         offer_save(self, "json", lambda path: write_json(path, self.drawing.graph.as_file()) if self.drawing else None)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.DefaultContextMenu)
+
+    def _numbers(self) -> list[Sequence[object]]:
+        edges = self.drawing.graph.edges if self.drawing else []
+        return [[each.name for each in fields(Edge)], *map(astuple, edges)]
+
+    def _name(self) -> str:
+        graph = self.drawing.graph if self.drawing else None
+        return f"A circuit of {graph.size} nodes, which explain {graph.explained:.0%}" if graph else "A circuit"
 
     def minimumSizeHint(self) -> QSize:
         return QSize(theme.px(260), theme.px(200))
@@ -54,7 +63,8 @@ class GraphCanvas(QWidget):
     def _render(self) -> None:
         if self.drawing:
             colors = {name: theme.color(name).name() for name in ON_PAPER}
-            svg = self.drawing.svg(colors, self._hovered or self._selected_box(), font=self.fontInfo().family())
+            focus = None if theme.in_figure else self._hovered or self._selected_box()
+            svg = self.drawing.svg(colors, focus, font=self.fontInfo().family())
             self._renderer.load(svg.encode())
         self.update()
 

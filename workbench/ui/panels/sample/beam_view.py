@@ -1,12 +1,12 @@
 """Beam search as a lattice: a column for each step, and a line from each beam to the one that it grew from."""
 
-from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtCore import QPointF, QRectF, QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
 from workbench.core.sampling.options import Beam
+from workbench.ui.figures.export import offer_figure
 from workbench.ui.theme import faded, theme
-from workbench.ui.widgets.saving import offer_pictures
 
 _COLUMN, _BOX, _ROW = 124, 104, 26
 
@@ -16,7 +16,23 @@ class BeamView(QWidget):
         super().__init__()
         self.steps: list[list[Beam]] = []
         self.setToolTip("Each box is a beam's newest token and its log-probability so far. The best text is coloured.")
-        offer_pictures(self)
+        offer_figure(self, self._numbers, "Beam search: each beam's newest token and log-probability", self._copy)
+
+    def _copy(self) -> "BeamView":
+        copy = BeamView()
+        copy.steps = self.steps
+        return copy
+
+    def _numbers(self) -> list[tuple[object, ...]]:
+        rows = [
+            (step, place, x.parent, x.label, x.log_probability, x.finished)
+            for step, beams in enumerate(self.steps)
+            for place, x in enumerate(beams)
+        ]
+        return [("step", "beam", "parent", "token", "log-probability", "finished"), *rows]
+
+    def figure_size(self, width: int) -> QSize:
+        return QSize(theme.px(_COLUMN) * len(self.steps), theme.px(_ROW) * max(map(len, self.steps), default=1))
 
     def clear(self) -> None:
         self.steps = []
@@ -59,7 +75,9 @@ class BeamView(QWidget):
                     box, is_best = self._box(step, place), (step, place) in best
                     if step:
                         parent = self._box(step - 1, beam.parent)
-                        painter.setPen(QPen(theme.color("accent" if is_best else "muted"), 2 if is_best else 1))
+                        painter.setPen(
+                            QPen(theme.color("accent" if is_best else "muted"), theme.px(2 if is_best else 1))
+                        )
                         painter.drawLine(
                             QPointF(parent.right(), parent.center().y()), QPointF(box.left(), box.center().y())
                         )

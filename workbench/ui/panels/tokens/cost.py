@@ -1,6 +1,7 @@
 """Cost by language."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtWidgets import QFileDialog
@@ -12,7 +13,6 @@ from workbench.ui.panels.base import CopyCommand
 from workbench.ui.panels.tokens.bench import CHARACTERS, Bench, Page
 from workbench.ui.widgets.basics import button, column, hint, row
 from workbench.ui.widgets.plots import GroupedBars
-from workbench.ui.widgets.saving import offer_save, save_csv
 
 _NOTHING = Costs([], [], [], [], 0)
 _LOSSY_NOTE = " A hollow bar is no bargain: that tokenizer lost part of the text as unknown."
@@ -37,7 +37,8 @@ class CostPage(Page):
         )
         built_in = button("Built in", "Go back to the built-in sentences.", lambda: self.use_files(()))
         self.setLayout(column(row((self.note, 1), own, built_in, self.copy), (self.chart, 1)))
-        offer_save(self.chart, "csv", self._save_table)
+        self.chart.setAccessibleName("Tokens for the same content, by language")
+        self.chart.picture = replace(self.chart.picture, numbers=lambda: self.costs.table)
         bench.tokenizers_changed.connect(self.invalidate)
 
     def _ask_files(self) -> None:
@@ -68,6 +69,3 @@ class CostPage(Page):
         self.chart.set_values(costs.languages, costs.tokenizers, costs.tokens, hollow=costs.unknown)
         notes = BUILT_IN_NOTE * (not self._files) + _LOSSY_NOTE * any(map(any, costs.unknown))
         self.note.setText(f"{costs.sentences:,} sentences in each language. {notes}" if costs.sentences else "")
-
-    def _save_table(self, path: Path) -> None:
-        save_csv(path, self.costs.table)

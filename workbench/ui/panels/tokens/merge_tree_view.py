@@ -8,8 +8,8 @@ from PySide6.QtWidgets import QWidget
 
 from workbench.core.text.merges import Node
 from workbench.core.text.tokenizer import Tokenizer
+from workbench.ui.figures.export import offer_figure
 from workbench.ui.theme import theme
-from workbench.ui.widgets.saving import offer_pictures
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,19 @@ class MergeTreeView(QWidget):
         super().__init__()
         self.placed: list[Placed] = []  # the root is last
         self._captions: dict[int, str] = {}
-        offer_pictures(self)
+        offer_figure(self, self._numbers, "The merges that make a token", self._copy)
+
+    def _copy(self) -> "MergeTreeView":
+        copy = MergeTreeView()
+        copy.placed, copy._captions = self.placed, self._captions
+        return copy
+
+    def _numbers(self) -> list[tuple[object, ...]]:
+        rows = [(x.text, x.node.token, x.node.rank, " + ".join(part.text for part in x.parts)) for x in self.placed]
+        return [("token", "id", "rank", "made from"), *rows]
+
+    def figure_size(self, width: int) -> QSize:
+        return QSize(self.minimumSizeHint().width(), self.minimumSizeHint().height() * 3 // 2)
 
     def clear(self) -> None:
         self.placed = []
@@ -76,7 +88,7 @@ class MergeTreeView(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            painter.setPen(QPen(theme.color("muted"), 1))
+            painter.setPen(QPen(theme.color("muted"), theme.scale))
             for each in self.placed:
                 for part in each.parts:
                     start, end = self._box(each).center(), self._box(part).center()

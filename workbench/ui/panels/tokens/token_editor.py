@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QMimeData, QPoint, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import (
+    QContextMenuEvent,
     QMouseEvent,
     QPainter,
     QPainterPath,
@@ -25,7 +26,9 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QPlainTextEdit
 
 from workbench.core.text.cut import Cut, disputed
+from workbench.ui.figures.export import offer_figure
 from workbench.ui.theme import TOKEN_OPACITY, theme
+from workbench.ui.widgets.token_strip import MOST_IN_A_FIGURE, Chip, TokenStrip
 
 _COLORS = 6
 
@@ -70,6 +73,29 @@ class TokenEditor(QPlainTextEdit):
         self.others: Sequence[Cut] = ()
         self.marked = range(0)
         self._measured: dict[Any, list[QRectF]] = {}
+        offer_figure(self, self._numbers, self._name, self._as_strip)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.DefaultContextMenu)
+
+    def _numbers(self) -> Iterator[tuple[object, ...]]:
+        yield "position", "token", "id"
+        if cut := self.tokens:
+            yield from ((n, cut.tokenizer.label(int(token)), int(token)) for n, token in enumerate(cut.ids))
+
+    def _name(self) -> str:
+        return f"{len(self.tokens.ids):,} tokens of {self.tokens.tokenizer.name}" if self.tokens else "Tokens"
+
+    def _as_strip(self) -> TokenStrip:
+        strip = TokenStrip(break_lines=True, captions=True)
+        rows = islice(self._numbers(), 1, MOST_IN_A_FIGURE)
+        strip.chips = [Chip(str(text), caption=str(token)) for _, text, token in rows]
+        return strip
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        menu = self.createStandardContextMenu()
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        menu.addSeparator()
+        menu.addActions(self.actions())
+        menu.popup(event.globalPos())
 
     def _lines(self) -> Iterator[tuple[QTextLine, int, str, QPointF]]:
         """Each line in view, with its paragraph's place in the text and its text, and the line's corner."""
