@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Any
 
 from PySide6.QtWidgets import QLineEdit
@@ -6,8 +7,10 @@ from workbench import WorkbenchError
 from workbench.panels import (
     STRETCH,
     Columns,
+    Control,
     CorpusPicker,
     ModelPanel,
+    Origin,
     State,
     Table,
     button,
@@ -49,6 +52,12 @@ class EmbeddingsPanel(ModelPanel):
         self.map.chosen.connect(self.query.setText)
         for table in self.tables.values():
             table.activated.connect(lambda index, table=table: self.query.setText(table.rows[index.row()][0]))
+
+    def controls(self) -> dict[str, Control]:
+        return {"word": self.query, "map_of": self.mapped}
+
+    def origin(self) -> Origin:
+        return replace(super().origin(), prompt="")
 
     def refresh(self, model: Any) -> None:
         def work() -> Space:
@@ -103,6 +112,7 @@ class EmbeddingsPanel(ModelPanel):
     def _show(self, query: str, spaces: dict[str, Space], found: dict[str, list[tuple[int, float]] | str]) -> None:
         rows = {name: each for name, each in found.items() if isinstance(each, list)}
         for name, table in self.tables.items():
+            table.setAccessibleName(f"Nearest to “{query}”, by {name}")
             table.set_rows([(spaces[name].labels[place], cosine) for place, cosine in rows.get(name, ())])
         mapped = self.mapped.currentText()
         marked = [place for _, place in spaces[mapped].terms(query)] if rows.get(mapped) else []

@@ -139,7 +139,7 @@ def test_a_graph_is_named_grouped_knocked_out_and_comes_back_in_a_workspace(app,
 
 
 def test_a_damaged_state_is_named_and_one_of_an_unknown_panel_is_kept(app, panel, tiny, tmp_path):
-    view = workspaces.View(prompt="ab", states={"Circuits": {"graph": 3}, "Mine": {"a": 1}})
+    view = workspaces.View(prompt="ab", states={"Circuits": {"results": 3}, "Mine": {"a": 1}})
     app.window.open_workspace(str(workspaces.save(tmp_path / "lab.workbench", view, tiny, workspaces.Extras())))
     app.settle()
     assert "Circuits is damaged" in app.window.error.message.text()

@@ -1,6 +1,8 @@
 import json
 import shutil
 
+from PySide6.QtWidgets import QPushButton
+
 import workbench
 from workbench import sampling
 
@@ -54,7 +56,10 @@ def test_compare_and_chat(app, tiny_folder, tmp_path):
     app.click(panel.start)
     app.settle()
     options = sampling.SampleOptions(max_tokens=4, seed=panel.compare.result[0].sample.seed)
-    assert panel.compare.result[1].sample.ids == workbench.sample(app.state.model.base, "", **vars(options)).ids
+    assert (
+        panel.compare.result[1].sample.ids
+        == workbench.sample(app.state.model.base, app.state.prompt, **vars(options)).ids
+    )
 
     panel.pages.setCurrentWidget(panel.chat)
     app.type(panel.chat.system, "S")
@@ -65,3 +70,8 @@ def test_compare_and_chat(app, tiny_folder, tmp_path):
     assert [each["role"] for each in panel.chat.messages] == ["user", "assistant"] * 2
     assert "".join(chip.text for chip in panel.chat.sent.chips).startswith("s:S<|endoftext|>u:<b><|endoftext|>a:")
     assert "<b>" in panel.chat.transcript.toPlainText()
+
+    stored, said = panel.stored_state(), panel.chat.transcript.toPlainText()
+    app.click(next(each for each in panel.chat.findChildren(QPushButton) if each.text() == "New chat"))
+    panel.restore_state(stored)
+    assert (panel.chat.transcript.toPlainText(), panel.stored_state()) == (said, stored)

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QDockWidget, QMainWindow, QPushButton, QScrollArea
 from workbench.core.errors import WorkbenchError
 from workbench.core.plugins import PanelEntry
 from workbench.core.upkeep import record_failure
-from workbench.ui.panels.base import Panel
+from workbench.ui.panels.base import DAMAGE, Panel
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, column, holder, label, scrolling
 from workbench.ui.widgets.controls import typed
@@ -97,7 +97,7 @@ class Docks(QMainWindow):
                 self.panels[title].restore_state(typed(states[title], dict))
             except WorkbenchError as error:
                 faults.append(str(error))
-            except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            except DAMAGE as error:
                 faults.append(f"What is stored for {title} is damaged ({error!s:.200}).")
         if faults:
             self._state.failed.emit(" ".join(faults))

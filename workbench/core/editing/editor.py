@@ -15,7 +15,8 @@ from workbench.core.editing.sensitivity import sensitivity
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.likelihood import Likelihood
 from workbench.core.evaluation.loss import token_losses
-from workbench.core.evaluation.recall import Answer, answer_ids, as_answer, in_whole_words
+from workbench.core.evaluation.recall import answer_ids, as_answer, in_whole_words
+from workbench.core.evaluation.results import Answer
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import reference_text
 from workbench.core.model.abilities import Ability

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.sites import Unit
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
     from workbench.core.text.facts import Fact
 
 PROMPT, LEAD_IN, REWORDED, CHAT, REVERSED, YOURS = "Prompt", "Lead-in", "Reworded", "Chat", "Reversed", "Yours"

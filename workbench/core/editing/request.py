@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.results import Answer
 from workbench.core.plugins import added
+from workbench.core.sampling.options import Candidate
 from workbench.core.settings import MAX_SEED, Checked, one_of, setting
 from workbench.core.text.corpus import Corpus
 
 if TYPE_CHECKING:
-    from workbench.core.evaluation.recall import Answer
     from workbench.core.model.model import Model
-    from workbench.core.sampling.options import Candidate
 
 _DAMAGING_PERPLEXITY_RATIO = 1.25
 _MAX_PROTECTED = 50

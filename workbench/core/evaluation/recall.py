@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.likelihood import Likelihood, Pair, likelihoods
+from workbench.core.evaluation.results import Answer
 from workbench.core.events import Job, relabel
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import texts_after
@@ -16,13 +17,6 @@ from workbench.core.text.facts import Fact
 
 _BATCH_ROWS, _WORD_TOKENS = 64, 24
 WORD = re.compile(r"\w(?:[\w'-]|(?<=\d)[.,](?=\d))*|\S")
-
-
-@dataclass(frozen=True)
-class Answer:
-    said: str  # the likeliest text at the expected answer's place, up to the first token that differs
-    is_top: bool  # greedy decoding gives the whole expected answer
-    probability: float  # of the whole expected answer
 
 
 def answer_pairs(model: Model, prompt: str, answers: Sequence[str]) -> list[Pair]:

@@ -27,6 +27,13 @@ class Rate:
 
 
 @dataclass(frozen=True)
+class Answer:
+    said: str  # the likeliest text at the expected answer's place, up to the first token that differs
+    is_top: bool  # greedy decoding gives the whole expected answer
+    probability: float  # of the whole expected answer
+
+
+@dataclass(frozen=True)
 class Outcome:
     place: str
     prompt: str

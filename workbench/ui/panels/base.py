@@ -21,11 +21,12 @@ from workbench.core.text.prompts import Special
 from workbench.ui.panels.inputs import Inputs
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, ErrorBanner, button, card, column, hint, label, row
-from workbench.ui.widgets.controls import Control, typed
+from workbench.ui.widgets.controls import Control, Value, typed
 from workbench.ui.widgets.when_seen import UpdatedWhenSeen
 
 PICTURE = "picture"  # the kind of job that `look` starts
 RESULTS = "results"  # the key of a state under which a panel keeps what it has computed
+DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)  # of stored data
 
 
 class Panel(UpdatedWhenSeen):
@@ -79,27 +80,25 @@ class Panel(UpdatedWhenSeen):
             )
         return self._inputs
 
-    def stored_results(self) -> dict[str, Any]:
-        """What it has computed and cannot cheaply compute again, as JSON values and Paths of files to pack."""
+    def results(self) -> dict[str, Value]:
+        """What it has computed, by name. Each reads as JSON values and Paths of files to pack, or as nothing."""
         return {}
 
-    def restore_results(self, results: dict[str, Any]) -> None:
-        """From a workspace, which may be someone else's. It raises ValueError on what it cannot use."""
-        if results:
-            raise ValueError("this panel keeps none")
-
     def stored_state(self) -> dict[str, Any]:
-        results = self.stored_results()
+        results = {name: stored for name, each in self.results().items() if (stored := each.read())}
         return self.inputs().changed() | ({RESULTS: results} if results else {})
 
     def restore_state(self, stored: dict[str, Any]) -> None:
         """A control that is not named is reset, but results that are not given stay. Whatever is sound is taken."""
-        faults = []
-        if RESULTS in stored:  # first, since a control may choose among them
+        results, faults = self.results(), []
+        for name, each in typed(stored.get(RESULTS, {}), dict).items():  # first, as a control may choose among them
+            if name not in results:
+                faults.append(f"It keeps no result “{name:.40}”.")
+                continue
             try:
-                self.restore_results(typed(stored[RESULTS], dict))
-            except (ValueError, WorkbenchError) as error:
-                faults.append(f"Its results are damaged: {str(error).rstrip('.'):.200}.")
+                results[name].write(each)
+            except (*DAMAGE, WorkbenchError) as error:
+                faults.append(f"Its stored {name} cannot be used: {str(error).rstrip('.'):.200}.")
         faults += self.inputs().restore({key: value for key, value in stored.items() if key != RESULTS})
         if faults:
             raise WorkbenchError(self._of(" ".join(faults)))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QFrame, QLineEdit
 
 from workbench import core
+from workbench.core.lessons.origin import Origin
 from workbench.core.text.facts import Fact
 from workbench.ui.state import State
 from workbench.ui.theme import PAD
@@ -14,7 +15,7 @@ from workbench.ui.widgets.basics import column, heading, hint
 from workbench.ui.widgets.table import Table
 
 if TYPE_CHECKING:
-    from workbench.core.evaluation.recall import Answer
+    from workbench.core.evaluation.results import Answer
 
 _ABSENT = "A model trained on the fact world lists its 300 facts here, each beside its own answer."
 
@@ -30,11 +31,15 @@ class FactTable(QFrame):
         self.search = QLineEdit(placeholderText="Search facts", clearButtonEnabled=True)
         self.search.setToolTip("Show only the rows that hold this text; ✗ finds the wrong answers.")
         self.table = Table({"Prompt": 0, "Truth": 64, "Model": 84})
+        self.table.setAccessibleName("Facts, and the model's answers")
         title = [] if bare else [heading("Facts")]
         self.setLayout(column(*title, self.summary, self.search, (self.table, 1), margin=0 if bare else PAD))
         self.search.textChanged.connect(self._fill)
         self.table.row_chosen.connect(self._choose)
         state.model_changed.connect(self._refresh)
+
+    def origin(self) -> Origin:
+        return Origin(self._state.model.title if self._state.model else "")
 
     def showEvent(self, event: object) -> None:
         self._refresh()

@@ -7,7 +7,7 @@ from PySide6.QtCore import QEvent, QObject, QTimer
 from PySide6.QtWidgets import QWidget
 
 from workbench.core.errors import WorkbenchError
-from workbench.ui.widgets.controls import Control, NotOfferedError, Value, as_value, is_filled_later
+from workbench.ui.widgets.controls import AUTO, Control, NotOfferedError, Value, as_value, is_filled_later
 from workbench.ui.widgets.form import Form
 
 _RETRY_MILLISECONDS = 30
@@ -42,7 +42,7 @@ class Inputs(QObject):
     def shown(self) -> dict[str, Any]:
         """Those on the screen that hold something, and any other that was changed."""
         seen = {key: x.read() for key, x in self._values.items() if x.widget and x.widget.isVisibleTo(self._panel)}
-        return {key: value for key, value in (seen | self.changed()).items() if value not in ("", [])}
+        return {key: value for key, value in (seen | self.changed()).items() if value not in ("", [], AUTO)}
 
     def restore(self, stored: Mapping[str, Any]) -> list[str]:
         """In the controls' order, so one may reset those after it. It gives a sentence for each fault."""

@@ -41,6 +41,7 @@ class InterventionControl(QWidget):
         self.positions.setToolTip("Only at these tokens, counted from 0, such as 2-4,7. Write 5- for all from 5 on.")
         self.compare = button("Compare", "Sample with and without the interventions.", state.compare_samples)
         self.table = Table({"Next token": 0, "Before": 58, "After": 58})
+        self.table.setAccessibleName("The next token, before and after the interventions")
         rows = row((self.mode, 1), self.zero, self.reset), row((self.slider, 1), self._level)
         self.setLayout(column(*rows, row((self.positions, 1), self.compare), (self.table, 1)))
         self.slider.valueChanged.connect(self._apply)

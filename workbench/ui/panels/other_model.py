@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QComboBox
 from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.ui.state import State
+from workbench.ui.widgets.controls import Value, filled_later, place_among
 
 Opener = Callable[[], "core.Model"]  # to be called on the worker
 
@@ -35,6 +36,18 @@ class OtherModel(QComboBox):
     def pick_first(self) -> None:
         self._picked = ""
         self.follow()
+
+    def as_value(self) -> Value:
+        """Only the user's own pick is part of a state."""
+
+        def write(value: object) -> None:
+            self.follow()
+            self._picked = "" if value == "" else self.itemText(place_among(list(self._openers), value))
+            self.setCurrentIndex(max(0, self.findText(self._picked)))
+            if self._picked:
+                self.activated.emit(self.currentIndex())
+
+        return Value(lambda: self._picked * (self._picked == self.currentText()), write, filled_later(self))
 
     def _pick(self) -> None:
         self._picked = self.currentText()

@@ -22,7 +22,7 @@ from workbench.ui.widgets.basics import exact_text
 
 T = TypeVar("T")
 W = TypeVar("W", bound=QWidget)
-_LATE = "filled_later"
+_LATE, AUTO = "filled_later", "auto"
 
 
 class NotOfferedError(ValueError):
@@ -51,11 +51,11 @@ def is_filled_later(widget: QWidget | None) -> bool:
     return bool(widget and widget.property(_LATE))
 
 
-def typed(value: object, kind: type[T]) -> T:
+def typed(value: object, kind: type[T], dec_hook: Callable[[Any, Any], Any] | None = None) -> T:
     """Stored data as this type, or a ValueError that says where it differs."""
     try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
+        return msgspec.convert(value, kind, dec_hook=dec_hook)
+    except msgspec.ValidationError as error:  # which only newer versions make a ValueError
         raise ValueError(str(error)) from None
 
 
@@ -83,6 +83,16 @@ def as_value(control: Control) -> Value:
         case QSpinBox() | QAbstractSlider():
             return Value(control.value, lambda value: _write_number(control, value), control)
     raise TypeError(f"A {type(control).__name__} cannot be read as a control. Wrap it in a Value.")
+
+
+def automatic(control: Control, usual: Callable[[], object]) -> Value:
+    """For a control whose default follows the model, or another control. It then reads as "auto"."""
+    value = as_value(control)
+    return Value(
+        lambda: AUTO if value.read() == usual() else value.read(),
+        lambda wanted: value.write(usual() if wanted == AUTO else wanted),
+        value.widget,
+    )
 
 
 def number_box(box: QLineEdit) -> Value:

@@ -36,6 +36,7 @@ class DifferencesPage(Page):
         self.other.setMinimumContentsLength(24)
         self.map, self.caption, self.summary = GridMap(), hint(), label(wrap=True)
         self.table = Table({"Neuron": 0, "This model": 80, "The other": 76})
+        self.table.setAccessibleName("The neurons that differ most")
         side = column(self.summary, heading("The neurons that differ most"), (self.table, 1))
         body = Columns((holder(column((self.map, 1), self.caption)), 68), (holder(side), 32))
         self.set_body(body, label("Against"), self.other, self.which, STRETCH)
@@ -48,7 +49,8 @@ class DifferencesPage(Page):
     def _choose(self, layer: int, column: int) -> None:
         self.map.mark(layer, column)
         if self.result and (across := self.result.grids[self.which.currentText()].axes[1]) in ("token", "head"):
-            self.state.select(layer=layer, neuron=None, **{across: column})
+            place: dict[str, Any] = {across: column}
+            self.state.select(layer=layer, neuron=None, **place)
 
     def work(self, model: core.Model) -> Callable[[], Any]:
         self.other.follow()
@@ -66,6 +68,7 @@ class DifferencesPage(Page):
     def draw(self, result: Differences) -> None:
         grid = result.grids[self.which.currentText()]
         self.map.show_grid(grid)
+        self.map.setAccessibleName(f"Against {self.other.currentText()}: {grid.title}")
         self.map.mark(*grid.peak if grid.values.any() else (-9, -9))
         self.caption.setText(_MAPS[grid.title])
         self.summary.setText(result.summary)
@@ -88,8 +91,9 @@ class FormationPage(Page):
         self.lead, self.heads = (
             CurvePlot("step", each, whole_x=True) for each in ("the answer's lead", "change in the lead")
         )
-        left = column(heading("When the model learns it"), (self.lead, 1))
-        right = column(heading("When its main heads begin to carry it"), (self.heads, 1))
+        self.lead.setAccessibleName("When the model learns it")
+        self.heads.setAccessibleName("When its main heads begin to carry it")
+        left, right = (column(heading(each.accessibleName()), (each, 1)) for each in (self.lead, self.heads))
         for plot in (self.lead, self.heads):
             plot.put_legend_below()
         self.set_body(Columns((holder(left), 49), (holder(right), 51)))

@@ -45,6 +45,7 @@ class EffectsPage(Page):
         self.direction = choice("Noising finds what is needed, and denoising what is enough.", *_DIRECTIONS)
         self.direction.setMinimumContentsLength(len(_DIRECTIONS[0]) - 3)
         self.table, self.caption, self.status = Table({"Part": 0, "Change": 0, "Found": 62}), hint(), label("", "muted")
+        self.table.setAccessibleName("The parts whose patch changes the answer most")
         self.open_chosen = button("Open", "Open the chosen part's page.", lambda: self.open(self.chosen))
         self.direction.currentIndexChanged.connect(self.invalidate)
         self.table.row_chosen.connect(lambda place: self.choose(self.listed[place].part))
@@ -104,6 +105,7 @@ class PatchingPage(EffectsPage):
     def draw(self, result: Effects) -> None:
         labels = result.outset.tokens.labels
         self.map.show_grid(result.grid)
+        self.map.setAccessibleName(f"Patching {self.by.currentText()}, {self.direction.currentText()}")
         self.list_effects(
             result.ranked,
             (result,),
@@ -132,7 +134,8 @@ class PathsPage(EffectsPage):
         side = holder(column((self.table, 1), row(self.open_chosen, self.follow, STRETCH)))
         body = Columns((holder(column((row(*titled), 1), self.caption)), 72), (side, 28))
         self.set_body(body, self.picker, self.direction, STRETCH, self.status)
-        for each in self.maps:
+        for name, each in zip(INPUTS, self.maps, strict=True):
+            each.setAccessibleName(f"Paths into the head's {name}")
             each.cell_chosen.connect(
                 lambda layer, column: self.choose(self.result and self.result.query.parts[layer][column])
             )

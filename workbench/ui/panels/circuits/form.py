@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple
 from functools import partial
 from typing import Any
 
@@ -23,8 +22,10 @@ from workbench.core.circuits.views import Outset
 from workbench.core.text.hub_data import once_fetched
 from workbench.core.text.records import Items
 from workbench.ui.panels.base import AnswerBox, ModelPanel
+from workbench.ui.panels.results import from_plain, to_plain
 from workbench.ui.theme import GAP, SMALL, theme
 from workbench.ui.widgets.basics import button, column, exact_text, hint, holder, label, row
+from workbench.ui.widgets.controls import Control, Value, typed
 from workbench.ui.widgets.file_box import RECORD_FILES, RECORD_SOURCES, FileBox
 from workbench.ui.widgets.record_form import RecordForm, as_flags
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
@@ -57,6 +58,7 @@ class ContrastForm(QFrame):
         self.examples.setMenu(QMenu(self))
         copy = button("Copy prompt", "Start the contrast from the prompt.", self._copy_prompt, "quiet")
         self.tokens, self.summary = TokenStrip(lines=1, captions=True, arrows_choose=False), hint()
+        self.tokens.setAccessibleName("Where the prompt and its contrast differ")
         self.many = QCheckBox("Many pairs")
         self.many.setToolTip("Take means with intervals, over a template with slots or a file of pairs.")
         self.slots, self.count = (
@@ -89,9 +91,10 @@ class ContrastForm(QFrame):
         self._fit()
         self.many.toggled.connect(self._more.setVisible)
         self.tokens.chosen.connect(self._toggle_noise)
-        state.prompt_changed.connect(self.noise.clear)
-        for signal in (self.file.chosen, self.records.changed, self.count.valueChanged):
+        state.prompt_changed.connect(lambda: self.noise.clear())
+        for signal in (self.file.chosen, self.records.changed):
             signal.connect(self._read_file)
+        self.count.valueChanged.connect(lambda: self._read_file() if self.file.path else self.changed.emit())
         self.file.box.textChanged.connect(lambda text: None if text else self._read_file())
         for signal in (
             self.contrast.textChanged,
@@ -205,29 +208,21 @@ class ContrastForm(QFrame):
         self.tokens.set_chips(chips)
         self.summary.setText(" ".join(filter(None, [outset.summary, outset.doubt, tokens.note, remark])))
 
-    def stored(self) -> dict[str, Any]:
-        """A file's pairs travel themselves: its path would mean nothing on another machine."""
-        return {
-            "contrast": exact_text(self.contrast),
-            "rival": self.rival.text(),
-            "noise": sorted(self.noise),
-            "many": self.many.isChecked(),
-            "slots": self.slots.text(),
-            "count": self.count.value(),
-            "pairs": list(map(astuple, self._from_file)),
-        }
+    def controls(self) -> dict[str, Control]:
+        def set_noise(places: object) -> None:
+            self.noise = typed(places, set[int])
 
-    def restore(self, stored: dict[str, Any]) -> None:
-        with QSignalBlocker(self):
-            self.file.box.clear()
-            self.contrast.setPlainText(stored["contrast"])
-            self.rival.setText(stored["rival"])
-            self.noise.clear()
-            self.noise.update(map(int, stored["noise"]))
-            self.many.setChecked(stored["many"])
-            self.slots.setText(stored["slots"])
-            self.count.setValue(stored["count"])
-            self._use(tuple(Pair(*map(str, each)) for each in stored["pairs"]), "They came with the workspace.")
-            self._about_file.setVisible(bool(self._from_file))
+        noise = Value(lambda: sorted(self.noise), set_noise)
+        many = {"many_pairs": self.many, "slots": self.slots, "pairs": self.count}
+        return {"contrast": self.contrast, "rival": self.rival, "noise": noise, **many}
+
+    def stored_pairs(self) -> Any:
+        """A file's pairs travel themselves: its path would mean nothing on another machine."""
+        return to_plain(self._from_file)
+
+    def restore_pairs(self, stored: object) -> None:
+        pairs = from_plain(stored, tuple[Pair, ...])
+        self.file.box.clear()
+        self._use(pairs, "They came with the workspace.")
+        self._about_file.setVisible(bool(pairs))
         self.slots.textEdited.connect(self._read_file, Qt.ConnectionType.SingleShotConnection)
-        self.changed.emit()

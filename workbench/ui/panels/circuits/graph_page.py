@@ -16,8 +16,15 @@ from workbench.core.circuits.graph_view import Graph, Knockout, Node
 from workbench.ui.noted import About
 from workbench.ui.panels.circuits.graph_canvas import GraphCanvas
 from workbench.ui.panels.circuits.page import Page
+from workbench.ui.panels.results import from_plain, to_plain
 from workbench.ui.widgets.basics import Shown, button, column, heading, hint, holder, label, percent, row
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.controls import (
+    AUTO,
+    Control,
+    Value,
+    typed,
+)
 from workbench.ui.widgets.table import Table
 
 _CHOOSE = (
@@ -48,6 +55,7 @@ class GraphPage(Page):
         self.slider.setPageStep(1)
         self.slider.setToolTip("More nodes explain more. Each size was measured, with only its nodes running.")
         self.table, self.about = Table({"Node": 0, "Knocked out": 92}), hint(_CHOOSE)
+        self.table.setAccessibleName("The circuit's nodes")
         self.name, self.group = QLineEdit(placeholderText="Name"), QLineEdit(placeholderText="Group")
         self.name.setToolTip("Your name for this node.")
         self.group.setToolTip("Nodes with the same group are drawn as one, and knocked out together.")
@@ -174,16 +182,21 @@ class GraphPage(Page):
                 "knockout", partial(core.knock_out, model, self.form.behavior(), graph, graph.knocked_out), show
             )
 
-    def stored(self) -> dict[str, Any]:
-        marks = {design: {**vars(x), "knocked_out": sorted(x.knocked_out)} for design, x in self._marks.items()}
-        return {"size": self.wanted_size, "marks": marks}
+    def controls(self) -> dict[str, Control]:
+        def resize(size: object) -> None:
+            self.wanted_size = None if size == AUTO else typed(size, int)
 
-    def restore(self, stored: dict[str, Any]) -> None:
-        def texts(labels: dict[str, Any]) -> dict[str, str]:
-            return {name: str(text) for name, text in labels.items()}
+        def knock_out(nodes: object) -> None:
+            self.marks.knocked_out = typed(nodes, set[str])
 
-        self.wanted_size = None if stored["size"] is None else int(stored["size"])
-        self._marks |= {
-            design: Marks(texts(x["names"]), texts(x["groups"]), set(map(str, x["knocked_out"])))
-            for design, x in stored["marks"].items()
+        return {
+            "nodes": Value(lambda: AUTO if self.wanted_size is None else self.wanted_size, resize, self.slider),
+            "knock_out": Value(lambda: sorted(self.marks.knocked_out), knock_out),
         }
+
+    def stored_labels(self) -> Any:
+        return to_plain({design: (x.names, x.groups) for design, x in self._marks.items() if x.names or x.groups})
+
+    def restore_labels(self, stored: object) -> None:
+        for design, labels in from_plain(stored, dict[str, tuple[dict[str, str], dict[str, str]]]).items():
+            self._marks[design] = Marks(*labels)

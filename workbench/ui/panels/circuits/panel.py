@@ -1,8 +1,12 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
+from PySide6.QtCore import QSignalBlocker
+
 from workbench import core
+from workbench.core.lessons.origin import Origin
 from workbench.core.model.abilities import Ability
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.circuits.comparing import DifferencesPage, FormationPage
@@ -14,6 +18,7 @@ from workbench.ui.state import State
 from workbench.ui.theme import GAP
 from workbench.ui.widgets.basics import column, holder, tabs
 from workbench.ui.widgets.columns import Fitted
+from workbench.ui.widgets.controls import Control, Value
 
 
 class CircuitsPanel(ModelPanel):
@@ -46,18 +51,36 @@ class CircuitsPanel(ModelPanel):
         super().fall_behind()
         self._ask_again()
 
-    def stored_state(self) -> dict[str, Any]:
-        choices = {"page": self.pages.currentIndex(), "by": self.patching.by.currentText()}
+    def controls(self) -> dict[str, Control]:
         return {
-            "form": self.form.stored(),
-            "graph": self.graph.stored(),
-            "denoising": self.patching.denoising,
-            **choices,
+            "page": self.pages,
+            **self.form.controls(),
+            "patch": self.patching.by,
+            "direction": self.patching.direction,
+            **self.graph.controls(),
+            "paths_direction": self.paths.direction,
+            "weights": self.weights.view,
+            "against": self.two.other.as_value(),
+            "compare": self.two.which,
+        }
+
+    def results(self) -> dict[str, Value]:
+        return {
+            "pairs": Value(self.form.stored_pairs, self.form.restore_pairs),
+            "labels": Value(self.graph.stored_labels, self.graph.restore_labels),
         }
 
     def restore_state(self, stored: dict[str, Any]) -> None:
-        self.graph.restore(stored["graph"])
-        self.pages.setCurrentIndex(stored["page"])
-        self.patching.by.setCurrentText(stored["by"])
-        self.patching.direction.setCurrentIndex(bool(stored["denoising"]))
-        self.form.restore(stored["form"])
+        try:
+            with QSignalBlocker(self.form):
+                super().restore_state(stored)
+        finally:
+            self._ask_again()
+
+    def origin(self) -> Origin:
+        origin, selection, page = super().origin(), self.state.selection, self.pages.currentWidget()
+        head = {"layer": selection.layer, "head": selection.head} if page in (self.paths, self.weights) else {}
+        answer = {"answer": self.state.answer} if self.state.answer else {}
+        return replace(
+            origin, prompt=origin.prompt * (not self.form.uses_file), settings=origin.settings | head | answer
+        )

@@ -55,7 +55,9 @@ class WeightsPage(Page):
         for name, shown in self.maps.items():
             shown.setVisible(name in result.grids)
             if name in result.grids:
+                shown.setAccessibleName(f"{self.picker.head}, {_TITLES.get(name, name)}")
                 shown.show_grid(result.grids[name], None if name in _TITLES else top)
+        self.table.setAccessibleName(f"What {self.picker.head} promotes on reading each token")
         self.table.set_rows([(token, " ".join(each)) for token, each in result.promotes.items()])
         self.summary.setText(result.summary + " No head comes before the first layer." * (top is None))
         self.form.show_outset(None, ONLY_THE_PROMPT)

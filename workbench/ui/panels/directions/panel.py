@@ -3,8 +3,8 @@ from __future__ import annotations
 import math
 import tomllib
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QPlainTextEdit, QSpinBox
@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QFileDialog, QLineEdit, QPlainTextEdit, QSpinBox
 from workbench import core
 from workbench.core.inspection.text_sets import LABELLED_KINDS, TextSets, UnknownLabelError, read_text_sets
 from workbench.core.inspection.views import Shading
+from workbench.core.lessons.origin import Origin
 from workbench.core.storage import resource
 from workbench.core.text.hub_data import once_fetched
 from workbench.ui.panels.base import ModelPanel
@@ -20,6 +21,7 @@ from workbench.ui.state import State
 from workbench.ui.theme import PAD, SMALL
 from workbench.ui.widgets.basics import STRETCH, button, card, choice, column, exact_text, heading, hint, holder, row
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.controls import Control
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.file_box import RECORD_FILES, RECORD_SOURCES, FileBox
 from workbench.ui.widgets.record_form import RecordForm
@@ -57,6 +59,8 @@ class DirectionsPanel(ModelPanel):
         self.plot, self.caption = CurvePlot("layer", "held-out accuracy", whole_x=True, rising=True), hint(_INVITATION)
         self.kind = choice("The difference of means steers best, and a probe tells texts apart best.", *_KINDS)
         self.layer, self.text = QSpinBox(prefix="after layer "), TokenStrip(lines=3)
+        self.plot.setAccessibleName("How well a probe reads the concept in each layer")
+        self.text.setAccessibleName("The prompt, shaded along the direction")
         self.layer.setToolTip("The direction is in the residual after this layer.")
         self.control = InterventionControl(state)
         self.save = button("Save…", "Save it as a file, for --intervene or for another day.", self._ask_where)
@@ -201,9 +205,9 @@ class DirectionsPanel(ModelPanel):
                 "save", partial(self.direction.save, name), lambda path: self.state.notice.emit(f"Saved {path}")
             )
 
-    def stored_state(self) -> dict[str, Any]:
-        texts = {"having": exact_text(self.having), "lacking": exact_text(self.lacking)}
-        return {"name": self.name.text(), **texts} if any(texts.values()) else {}
+    def controls(self) -> dict[str, Control]:
+        return {"name": self.name, "having": self.having, "lacking": self.lacking}
 
-    def restore_state(self, stored: dict[str, Any]) -> None:
-        self._fill(stored["name"], stored["having"].splitlines(), stored["lacking"].splitlines())
+    def origin(self) -> Origin:
+        settings = {"name": self.direction.name, "layer": self.direction.layer} if self.direction else {}
+        return replace(super().origin(), settings=settings)

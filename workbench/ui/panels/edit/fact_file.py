@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from PySide6.QtWidgets import QWidget
 
@@ -12,6 +13,7 @@ from workbench import core
 from workbench.core.editing.scores import Kept, Scores, score_table
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Notice
+from workbench.core.lessons.origin import Origin
 from workbench.core.settings import Checked, setting
 from workbench.core.storage import data_dir
 from workbench.core.text.fact_files import FACT_KINDS, FACTS_FILE, preview_facts
@@ -20,8 +22,10 @@ from workbench.core.text.records import Items
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.edit.fact_source import FactSource
 from workbench.ui.panels.edit.settings import EditSettings
+from workbench.ui.panels.results import from_plain, to_plain
 from workbench.ui.state import WITHDRAWN
 from workbench.ui.widgets.basics import STRETCH, button, column, hint, label, row
+from workbench.ui.widgets.controls import typed
 from workbench.ui.widgets.file_box import RECORD_FILES, FileBox
 from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.record_form import RecordForm
@@ -43,6 +47,7 @@ class FactFilePage(QWidget):
         self.rows: list[Scores] = []
         self.kept: Kept | None = None
         self._base: core.Model | None = None  # what `kept` was made on
+        self._scored = ""  # the title of the model that the rows are of
         self._listed: list[Fact] = []
         self._about: tuple[object, ...] = ()
         self.file, self.extent = FileBox("The run's own facts", _LAYOUTS, RECORD_FILES), Form(_Extent, ["limit"])
@@ -57,6 +62,8 @@ class FactFilePage(QWidget):
         self.insist.hide()
         self.verdict, self.left_out, self.copy = label(_LAYOUTS, wrap=True), hint(), CopyCommand()
         self.table, self.facts = Table({"": 0}), Table({"Prompt": 0, "Old": 130, "New": 130})
+        self.table.setAccessibleName("Edit scores, with 95% intervals")
+        self.facts.setAccessibleName("Facts")
         actions = row(self.trace, self.score, self.keep, self.insist, STRETCH, self.copy)
         self.how = RecordForm(FACT_KINDS)
         top = row((column(self.file, self.extent, STRETCH), 1), (self.how, 1))
@@ -99,13 +106,29 @@ class FactFilePage(QWidget):
         self.kept = self._base = None
         self.insist.hide()
 
+    def origin(self) -> Origin:
+        return Origin(self._scored)
+
+    def stored(self) -> Any:
+        return to_plain({"of": self._scored, "rows": self.rows}) if self.rows else {}
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        title, rows = typed(stored["of"], str), from_plain(stored["rows"], list[Scores])
+        self._watch(rows)
+        self._about = ()
+        self._name(title)
+
+    def _name(self, title: str) -> None:
+        self._scored = title
+        self.verdict.setText(f"Scores of {title}, from 0 to 100, with 95% intervals.")
+
     def _begin(self, model: core.Model, *about: object) -> None:
         """Columns gather while the model and the facts stay the same."""
         if self._about != (about := (model.source, model.edits, *about)):
             self._about, self.rows = about, []
         self.forget()
         self.left_out.clear()
-        self.verdict.setText(f"Scores of {model.title}, from 0 to 100, with 95% intervals.")
+        self._name(model.title)
 
     def _score(self) -> None:
         model, options, source = self._panel.model, self._settings.options(), self._source()
@@ -133,8 +156,9 @@ class FactFilePage(QWidget):
         if isinstance(event, Notice) and self.left_out.text().count("\n") < 3:
             self.left_out.setText(f"{self.left_out.text()}\n{event.text}".strip())
         elif isinstance(event, list):
-            self.rows = [*(earlier or ()), *event]
-            header, *lines = zip(*score_table(self.rows), strict=True)
+            rows = [*(earlier or ()), *event]
+            header, *lines = zip(*score_table(rows), strict=True)
+            self.rows = rows
             self.table.set_columns(list(map(str, header)))
             self.table.set_rows(lines)
             self.facts.hide()

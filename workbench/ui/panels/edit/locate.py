@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from PySide6.QtWidgets import QWidget
 
@@ -9,11 +11,14 @@ from workbench import core
 from workbench.core.editing.request import Edited
 from workbench.core.events import Notice
 from workbench.core.inspection.views import TRACED, AverageTrace, Trace
+from workbench.core.lessons.origin import Origin
 from workbench.core.text.facts import find_subject
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.edit.fact_source import FactSource
 from workbench.ui.panels.edit.settings import EditSettings
+from workbench.ui.panels.results import from_plain, model_of, of_model
 from workbench.ui.widgets.basics import STRETCH, choice, column, hint, holder, label, percent, row
+from workbench.ui.widgets.controls import typed
 from workbench.ui.widgets.heat_map import HeatMap
 
 _INVITATION = "Locate corrupts the subject, restores one state at a time, and maps how much of the answer comes back."
@@ -34,23 +39,51 @@ class LocatePage(QWidget):
         self.left_out, self.reason = hint(), hint()
         self.small_map = HeatMap("layer", "", "probability", slanted=False)
         self.beside_report = holder(column(self.reason, (self.small_map, 1)))
+        self.beside_report.origin = self.origin  # type: ignore[attr-defined]
         self.setLayout(column(self.caption, self.left_out, (self.map, 1), row(self.kind, STRETCH, self.copy)))
         self.kind.currentIndexChanged.connect(lambda: self._show(self.result))
         self.map.cell_chosen.connect(self._pick)
         self.forget()
 
-    def follow(self, model: core.Model) -> None:
+    def _suits(self, model: core.Model) -> bool:
         """A trace outlives one edit on top of its model, since it shows why that edit went where it did."""
         traced = self._model
-        if (
-            not traced
-            or model.network is not traced.network
-            or traced.changes not in (model.changes, model.undo().changes)
-        ):
-            self.forget()
-        else:
-            self._is_of_earlier = model.changes != traced.changes
+        return bool(
+            traced and model.network is traced.network and traced.changes in (model.changes, model.undo().changes)
+        )
+
+    def follow(self, model: core.Model) -> None:
+        if self._model and self._suits(model):
+            self._is_of_earlier = model.changes != self._model.changes
             self._show(self.result)
+        else:
+            self.forget()
+
+    def origin(self) -> Origin:
+        settings = {"restored": self.kind.currentText()} | ({"subject": self._traced[1]} if self._traced[1] else {})
+        return Origin(self._model.title if self._model else "", self._traced[0], settings)
+
+    def stored(self) -> Any:
+        model = self._state.model
+        if not (model and self._model and self.result and self._suits(model)):
+            return {}
+        found = {"of_prompt" if isinstance(self.result, Trace) else "average": self.result}
+        return of_model(model, **found, traced=self._traced, before_edit=model.changes != self._model.changes)
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        model = model_of(stored, self._state.model)
+        if "of_prompt" in stored:
+            result = from_plain(stored["of_prompt"], Trace)
+            rows, maps = result.labels, [result.maps[kind] for kind in TRACED]
+        else:
+            result = from_plain(stored["average"], AverageTrace)
+            rows, maps = result.roles, [each[kind] for each in (result.effects, result.intervals) for kind in TRACED]
+        if not rows or any(each.shape != (len(rows), model.network.config.layers) for each in maps):
+            raise ValueError("its maps do not fit the model")
+        traced, is_earlier = typed(stored["traced"], tuple[str, str]), typed(stored["before_edit"], bool)
+        self.forget()
+        self._model, self._traced, self._is_of_earlier = model.undo() if is_earlier else model, traced, is_earlier
+        self._show(result)
 
     def show_edit(self, edited: Edited) -> bool:
         """Mark its place in the small copy of the map, if the map is of its prompt."""
@@ -126,6 +159,7 @@ class LocatePage(QWidget):
         self.caption.setText("Before the newest edit: " * self._is_of_earlier + text)
         layers, top = list(map(str, range(values.shape[1]))), max(0.01, float(np.nan_to_num(values).max()))
         for each in (self.map, self.small_map):
+            each.setAccessibleName(f"Causal trace: restoring the {self.kind.currentText().lower()} state")
             each.set_matrix(values, rows, layers, top)
 
     def _pick(self, token: int, layer: int) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
@@ -9,6 +11,7 @@ from workbench.core.editing.findings import RIVAL_COLUMNS, Rival
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.edit.probe_table import ProbeTable
 from workbench.ui.panels.edit.settings import EditSettings
+from workbench.ui.panels.results import from_plain, model_of, of_model
 from workbench.ui.widgets.basics import button, column, hint, row
 from workbench.ui.widgets.table import Table
 
@@ -27,6 +30,7 @@ class MethodsPage(QWidget):
         self._model: core.Model | None = None
         self.start = button("Compare", "Try every method on this fact.", panel.guarded(self._start))
         self.table = Table(dict.fromkeys(RIVAL_COLUMNS, 0) | {"Method": 124, "Follow": 56, "Yours": 52})
+        self.table.setAccessibleName("Methods on the same fact: probes that did as they should")
         self.probes, self.copy = ProbeTable(), CopyCommand()
         self.setLayout(
             column(row((hint(_PURPOSE), 1), column(self.start, self.copy)), (self.table, 2), (self.probes, 3))
@@ -36,6 +40,17 @@ class MethodsPage(QWidget):
     def follow(self, model: core.Model) -> None:
         if model is not self._model:
             self.forget()
+
+    def stored(self) -> Any:
+        model = self._model
+        return of_model(model, rivals=self.rivals) if model and model is self._panel.state.model and self.rivals else {}
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        model, rivals = model_of(stored, self._panel.state.model), from_plain(stored["rivals"], list[Rival])
+        self.forget()
+        self._model = model
+        for each in rivals:
+            self._add(each)
 
     def forget(self) -> None:
         self._panel.cancel_job("methods")

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from typing import Any
+
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
@@ -14,9 +16,16 @@ from workbench.ui.panels.edit.methods import MethodsPage
 from workbench.ui.panels.edit.rewrite import RewritePage
 from workbench.ui.panels.edit.settings import EditSettings
 from workbench.ui.panels.fact_table import FactTable
+from workbench.ui.panels.results import kept_by
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, card, heading, row, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.controls import (
+    Control,
+    Value,
+    as_value,
+    automatic,
+)
 
 
 class EditPanel(ModelPanel):
@@ -58,20 +67,57 @@ class EditPanel(ModelPanel):
         self.set_body(Columns((settings, 19), (card((self.pages, 1)), 55), (card((self.side, 1)), 26)))
         for box in (asked.subject, asked.target):
             box.returnPressed.connect(self.rewrite.click)
+        self._source, self._usual_side = "", "History"
+        self.inputs()  # the defaults are an empty form, whatever fact is chosen
         self._fill()
-        self._source = ""
         asked.page_started.connect(self.pages.setCurrentWidget)
         self.report.applied.connect(self._show_trace)
         state.fact_chosen.connect(self._fill)
         state.bridge.tasks_changed.connect(self._enable)
 
-    def refresh(self, model: core.Model) -> None:
+    def controls(self) -> dict[str, Control]:
+        def side() -> str:  # the other two pages come and go with what they show
+            lasting = self.side.currentWidget() in (self.history, self.facts)
+            return self.side.tabText(self.side.currentIndex()) if lasting else self._usual_side
+
+        asked = self.settings
+        return {
+            "page": self.pages,
+            "side": automatic(Value(side, as_value(self.side).write, self.side), lambda: self._usual_side),
+            "subject": asked.subject,
+            "new_answer": asked.target,
+            "edit": asked.form,
+            "statistics_from_the_corpus": asked.on_corpus,
+            "protect": asked.protect,
+            "probes": asked.own,
+            "restored": self.locate.kind,
+            "fact_file": self.fact_file.extent,
+            "search_facts": self.facts.search,
+        }
+
+    def results(self) -> dict[str, Value]:
+        return {
+            "trace": kept_by(self.locate),
+            "report": kept_by(self.report),
+            "methods": kept_by(self.methods),
+            "scores": kept_by(self.fact_file),
+        }
+
+    def restore_state(self, stored: dict[str, Any]) -> None:
+        if self.state.model:
+            self._follow_source(self.state.model)
+        super().restore_state(stored)
+
+    def _follow_source(self, model: core.Model) -> None:
         if model.source != self._source:
-            self._source = model.source
+            self._source, self._usual_side = model.source, "Facts" if model.run_folder else "History"
             self.examples.forget()
             self._offer(self.examples, False)
             self._offer(self.facts, model.run_folder is not None)
             self.side.setCurrentWidget(self.facts if model.run_folder else self.history)
+
+    def refresh(self, model: core.Model) -> None:
+        self._follow_source(model)
         self.example.setVisible(model.run_folder is None)
         for part in (self.history, self.report, self.locate, self.methods, self.fact_file):
             part.follow(model)

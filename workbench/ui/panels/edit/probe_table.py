@@ -14,6 +14,7 @@ class ProbeTable(QWidget):
         super().__init__()
         self.findings: Sequence[Probe | SamplePair] = ()
         self.table, self.detail = Table({"Group": 76, "Probe": 0, "Answer": 112, "P(new)": 88, "Result": 118}), hint()
+        self.table.setAccessibleName("What the edit moved")
         self.setLayout(column((self.table, 1), self.detail, spacing=2))
         self.table.row_chosen.connect(self._explain)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from textwrap import shorten
+from typing import Any, get_type_hints
 
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QWidget
@@ -11,10 +12,13 @@ from PySide6.QtWidgets import QWidget
 from workbench import core
 from workbench.core.editing.findings import Harm, Report
 from workbench.core.editing.request import Edited, EditOptions, SearchStep
+from workbench.core.lessons.origin import Origin
+from workbench.core.settings import described
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.edit.probe_table import ProbeTable
 from workbench.ui.panels.edit.settings import EditSettings
 from workbench.ui.panels.edit.update import UpdatePage
+from workbench.ui.panels.results import from_plain, model_of, of_model
 from workbench.ui.state import WITHDRAWN
 from workbench.ui.theme import theme
 from workbench.ui.widgets.bars import Bars
@@ -23,6 +27,19 @@ from workbench.ui.widgets.curves import Curve, CurvePlot
 
 _INVITATION = "Write a prompt that stops just before the answer. Then name its subject and a new answer."
 _REDRAW_MILLISECONDS = 200
+_STORED = {name: x for name, x in get_type_hints(Edited, localns={"Model": Any}).items() if name != "model"}
+
+
+def _verdict(result: Edited) -> str:
+    return (
+        f"The answer was “{result.before.said}” and is now “{result.after.said}”: "
+        f"{percent(result.before.probability)} became {percent(result.after.probability)}. "
+        f"By {result.made_by}, in {result.seconds:.1f}\xa0s. Why there: {result.layer_reason}. "
+        "Perplexity on other text: "
+        f"{result.perplexity_before:.2f} before, {result.perplexity_after:.2f} after."
+        + " These figures leave out the interventions."
+        * bool(result.model.interventions)
+    )
 
 
 class RewritePage(QWidget):
@@ -40,7 +57,7 @@ class RewritePage(QWidget):
         self.protect = button(
             "", "Take this edit back, and make it again so that these stay.", panel.guarded(self._protect)
         )
-        self.drawing = UpdatePage()
+        self.drawing = UpdatePage(self.origin)
         self.insist = button("Keep it anyway", "Apply this edit despite its fault.", self._keep)
         self.again = button("Ask again", "Ask the probes again, with yours as they stand.", self._probe, "quiet")
         self.plot = CurvePlot("search step", "P(new)", legend=False, whole_x=True)
@@ -50,6 +67,9 @@ class RewritePage(QWidget):
         self.before, self.after = Bars(), Bars()
         for each in (self.plot, self.before, self.after):
             each.setMaximumHeight(theme.px(110 if each is self.plot else 76))
+        self.plot.setAccessibleName("The new answer's probability during the search")
+        for when, bars in self._bars.items():
+            bars.setAccessibleName(f"The next token, {when.lower()} the edit")
         self.probes = ProbeTable()
         self.memories = self.drawing.memories
         compared = row((self.plot, 4), *((column(hint(t), (b, 1)), 3) for t, b in self._bars.items()))
@@ -68,6 +88,40 @@ class RewritePage(QWidget):
         about = self.result and (self.result.model if applied else self._base)
         if about and (about.edits, about.source) != (model.edits, model.source):
             self._clear(_INVITATION)
+
+    def origin(self) -> Origin:
+        if not self.result:
+            return self._panel.origin()
+        fact = self.result.model.edits[-1].statements[0]
+        settings = {"subject": fact.subject, "new_answer": fact.target, "method": self.result.made_by}
+        return Origin(self.result.model.title, fact.prompt, settings)
+
+    def stored(self) -> Any:
+        """A refused edit is no part of the model, so neither it nor its report travels."""
+        model, result = self._state.model, self.result
+        if not (model and result and (result.model.edits, result.model.source) == (model.edits, model.source)):
+            return {}
+        return of_model(
+            model,
+            edit={name: getattr(result, name) for name in _STORED},
+            options={name: getattr(self._options, name) for name in (*described(EditOptions), "protect")},
+            search=self._search,
+            moved=self.moved,
+        )
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        model = model_of(stored, self._state.model)
+        if self._panel.has_job("edit") or not (model.edits and len(model.edits[-1].statements) == 1):
+            raise ValueError("its edit is not the model's newest")
+        result = Edited(model=model, **{name: from_plain(stored["edit"][name], x) for name, x in _STORED.items()})
+        options = EditOptions(**from_plain(stored["options"], dict) | {"corpus": None})
+        search, moved = from_plain(stored["search"], list[float]), from_plain(stored["moved"], Report | None)
+        self._clear(_verdict(result))
+        self._base, self._options, self._search = model.undo(), options, search
+        self._take(result)
+        self._draw_search()
+        self._show(moved)
+        self.applied.emit(result)
 
     def forget(self) -> None:
         self._clear(_INVITATION)
@@ -132,11 +186,14 @@ class RewritePage(QWidget):
     def _draw_search(self) -> None:
         self.plot.set_curves([Curve.dots("probability", self._search, first=1)])
 
-    def _judge(self, result: Edited) -> None:
+    def _take(self, result: Edited) -> None:
         self.result = result
         self.before.set_candidates(result.likeliest_before)
         self.after.set_candidates(result.likeliest_after)
         self.again.setEnabled(True)
+
+    def _judge(self, result: Edited) -> None:
+        self._take(result)
         if result.fault:
             self.verdict.setText(f"{result.fault} It was not applied. Try another layer, or a longer prompt.")
             self.insist.show()
@@ -151,15 +208,7 @@ class RewritePage(QWidget):
         if not self._state.can_take_edit(base):
             self._clear(WITHDRAWN)
             return
-        self.verdict.setText(
-            f"The answer was “{result.before.said}” and is now “{result.after.said}”: "
-            f"{percent(result.before.probability)} became {percent(result.after.probability)}. "
-            f"By {result.made_by}, in {result.seconds:.1f}\xa0s. Why there: {result.layer_reason}. "
-            "Perplexity on other text: "
-            f"{result.perplexity_before:.2f} before, {result.perplexity_after:.2f} after."
-            + " These figures leave out the interventions."
-            * bool(result.model.interventions)
-        )
+        self.verdict.setText(_verdict(result))
         self._state.take_edit(result.model)
         self.applied.emit(result)
 

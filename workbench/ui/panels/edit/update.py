@@ -1,9 +1,12 @@
 """The rank-one update itself: its key, the value before and after, and which other keys read it."""
 
+from collections.abc import Callable
+
 import numpy as np
 from PySide6.QtWidgets import QWidget
 
 from workbench.core.editing.findings import UpdateView
+from workbench.core.lessons.origin import Origin
 from workbench.ui.widgets.bars import Bars
 from workbench.ui.widgets.basics import column, hint, label, row
 from workbench.ui.widgets.curves import Curve, CurvePlot
@@ -13,8 +16,9 @@ _INVITATION = "After a rank-one edit, this page draws what was added to the laye
 
 
 class UpdatePage(QWidget):
-    def __init__(self) -> None:
+    def __init__(self, origin: Callable[[], Origin]) -> None:
         super().__init__()
+        self.origin = origin
         self.caption = label(wrap=True)
         self.key, self.value = CurvePlot("neuron", "key", legend=False), CurvePlot("dimension", "value")
         self.subjects, self.tokens = Bars("{:.0%}".format), Bars("{:.0%}".format)
@@ -24,6 +28,11 @@ class UpdatePage(QWidget):
         self.memories.setToolTip(
             "The neurons whose value changed most, as a share of its length. Click one to open it."
         )
+        self.key.setAccessibleName("The edit's key")
+        self.value.setAccessibleName("The value, before and after the edit")
+        self.subjects.setAccessibleName("The share of the edit that each subject reads")
+        self.tokens.setAccessibleName("The greatest shares of the edit in other text")
+        self.memories.setAccessibleName("The neurons whose value changed most")
         shares.addWidget(self.memories, 1)
         self.setLayout(column(self.caption, (row((self.key, 1), (self.value, 1)), 1), (shares, 1)))
         self.show_update(None)

@@ -1,16 +1,13 @@
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from workbench.core.model.abilities import Ability
 from workbench.ui.panels.base import ModelPanel
 from workbench.ui.panels.evaluate.task_page import TaskPage
 from workbench.ui.panels.evaluate.text_page import TextPage
+from workbench.ui.panels.results import kept_by
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import tabs
-
-if TYPE_CHECKING:
-    pass
+from workbench.ui.widgets.controls import Control, Value
 
 
 class EvaluatePanel(ModelPanel):
@@ -23,3 +20,16 @@ class EvaluatePanel(ModelPanel):
         self.task, self.text = TaskPage(self), TextPage(self)
         self.pages = tabs(Tasks=self.task, Text_and_compression=self.text)
         self.set_body(self.pages)
+
+    def controls(self) -> dict[str, Control]:
+        return {
+            "page": self.pages,
+            "view": self.task.views,
+            "task": self.task.form.form,
+            "template": self.task.form.template,
+            "against": self.task.other.as_value(),
+            "text": self.text.form,
+        }
+
+    def results(self) -> dict[str, Value]:
+        return {"task": kept_by(self.task), "text": kept_by(self.text)}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from PySide6.QtWidgets import QWidget
@@ -12,17 +14,21 @@ from workbench import core
 from workbench.core.evaluation.results import CurvePoint, Outcome, Rate, TaskResult, flipped
 from workbench.core.evaluation.tasks import Task, TaskOptions, read_task
 from workbench.core.events import Job
+from workbench.core.lessons.origin import Origin
 from workbench.core.text.hub_data import once_fetched
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.evaluate.task_form import TaskForm
 from workbench.ui.panels.other_model import OtherModel
+from workbench.ui.panels.results import from_plain, restore_curves, stored_curves, to_plain
 from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import STRETCH, Shown, button, card, column, heading, hint, row, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.controls import typed
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.table import Table
 
 _INVITATION = "Press Evaluate. Each model that you try on the same task adds a row."
+_MOST_STORED_BYTES = 2**21
 
 
 def _tail(prompt: str) -> str:
@@ -37,6 +43,8 @@ class TaskPage(QWidget):
         self.plain: dict[str, Rate] = {}
         self.points: dict[str, list[CurvePoint]] = {"shots": [], "step": []}
         self._about: object = None
+        self._asked: dict[str, Any] = {}  # the task that the results are of, without its path
+        self._measured: list[str] = []  # the title of the model that the curves are of
         self._shown: list[Outcome] = []
         self.form, self.other = TaskForm(panel.state), OtherModel(panel.state)
         self.start = button("Evaluate", "Run the task on the current model.", guarded(self._evaluate), "primary")
@@ -60,6 +68,10 @@ class TaskPage(QWidget):
             CurvePlot("step", "exact match", legend=False),
             CurvePlot("step", "log P(answer)", legend=False),
         )
+        self._plots = self.shots_plot, self.match_plot, self.log_plot
+        self.summary.setAccessibleName("Accuracy on the task")
+        self.examples.setAccessibleName("The task's examples, and the model's answers")
+        self.flips.setAccessibleName("Examples that flipped")
         emergence = hint("Where exact match jumps while log-probability rises smoothly, the jump is the metric's.")
         self.views = tabs(
             Examples=self.examples,
@@ -84,18 +96,50 @@ class TaskPage(QWidget):
         self.flips.row_chosen.connect(lambda place: self._open(self._flips[place][0]))
         self._flips: list[tuple[Outcome, Outcome]] = []
 
+    def origin(self) -> Origin:
+        return Origin("; ".join([each.model for each in self.results] or self._measured), settings=self._asked)
+
+    def stored(self) -> Any:
+        """A large task keeps only its rates, or the workspace would be too large to open."""
+        if not (self.results or self.plain or any(self.points.values())):
+            return {}
+        rates, results = self.plain, to_plain(self.results)
+        if len(json.dumps(results)) > _MOST_STORED_BYTES:
+            rates, results = {each.model: each.rate() for each in self.results} | rates, []
+        curves = list(map(stored_curves, self._plots))
+        return to_plain({"asked": self._asked, "measured": self._measured, "rates": rates}) | {
+            "models": results,
+            "row": max(0, self.summary.currentIndex().row()),
+            "curves": curves,
+        }
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        results, rates = from_plain(stored["models"], list[TaskResult]), from_plain(stored["rates"], dict[str, Rate])
+        asked, measured = typed(stored["asked"], dict[str, str | int]), typed(stored["measured"], list[str])
+        if not (all(x.outcomes for x in results) and all(0 <= x.right <= x.count for x in rates.values())):
+            raise ValueError("a row has no examples, or more right than there are")
+        self._begin(None, asked)
+        self.results, self.plain, self._measured = results, rates, measured
+        self._list(max(0, min(typed(stored["row"], int), len(results) - 1)))
+        self.copy.withdraw("These results came with a workspace.")
+        for plot, curves in zip(self._plots, stored["curves"], strict=True):
+            restore_curves(plot, curves)
+
+    def _begin(self, about: object, asked: dict[str, Any]) -> None:
+        for each in ("evaluate", "baselines", *(f"curve by {axis}" for axis in self.points)):
+            self._panel.cancel_job(each)
+        self._about, self._asked, self.results, self.plain, self._measured = about, asked, [], {}, []
+        self.points = {axis: [] for axis in self.points}
+        self._list()
+        self._draw()
+
     def _submit(
         self, kind: str, job: Callable[[Task, TaskOptions], Job[Any]], show: Callable[[Any], object], **flags: Any
     ) -> None:
         """Results gather while the task and its settings stay the same."""
         source, options = about = self.form.value()
         if about != self._about:
-            for each in ("evaluate", "baselines", *(f"curve by {axis}" for axis in self.points)):
-                self._panel.cancel_job(each)
-            self._about, self.results, self.plain = about, [], {}
-            self.points = {axis: [] for axis in self.points}
-            self._list()
-            self._draw()
+            self._begin(about, {"task": Path(source).name, "shots": options.shots})
         self.copy.offer_on(self._panel.model, "eval", source, **self.form.flags(options), **flags)
         work = partial(once_fetched, lambda: job(read_task(source, options), options), source, options.train)
         self._panel.submit(kind, work, show, on_event=show)
@@ -139,6 +183,7 @@ class TaskPage(QWidget):
 
         self.points[axis] = []
         self._submit(f"curve by {axis}", job, show, **{"curve" if axis == "shots" else "checkpoints": True})
+        self._measured = [model.title]
 
     def _add(self, result: object) -> None:
         if isinstance(result, TaskResult):
@@ -165,7 +210,11 @@ class TaskPage(QWidget):
         self.examples.set_rows([(_tail(each.prompt), each.answer, said(each)) for each in self._shown])
         self.flips.set_rows([(_tail(one.prompt), one.answer, said(one), said(other)) for one, other in self._flips])
         counted = f"{len(self._flips):,} examples flipped from the first row. " * bool(place and result)
-        self.note.setText(f"{counted}{result.left_out} {result.notes}".strip() if result else _INVITATION)
+        restored = f"From a workspace, on the task “{self._asked.get('task')}”. " * bool(
+            self._asked and not self._about
+        )
+        about = f"{counted}{result.left_out} {result.notes}".strip() if result else _INVITATION
+        self.note.setText(restored + about)
 
     def _open(self, outcome: Outcome) -> None:
         self._panel.state.set_prompt(outcome.prompt)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
@@ -9,8 +12,10 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.options import TextOptions
 from workbench.core.evaluation.results import Compressed, TextResult
 from workbench.core.events import Job
+from workbench.core.lessons.origin import Origin
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.corpus_picker import CorpusPicker, command_words, short_name
+from workbench.ui.panels.results import from_plain, to_plain
 from workbench.ui.theme import theme
 from workbench.ui.widgets.bars import Bars
 from workbench.ui.widgets.basics import STRETCH, Shown, button, card, column, heading, hint, row, settings_card
@@ -27,6 +32,7 @@ class TextPage(QWidget):
         self._panel, self._state = panel, panel.state
         self.results: list[tuple[str, TextResult]] = []
         self.compressed: Compressed | None = None
+        self._compressor = ""  # the title of the model that made it
         self.form = Form(TextOptions, ["tokens", "window", "stride"])
         self.form.set_value(TextOptions(tokens=_FIRST_TOKENS))
         self.start = button(
@@ -43,6 +49,9 @@ class TextPage(QWidget):
         self.verdict = hint(
             f"A good predictor is a good compressor. Try the first {_COMPRESSED_CHARACTERS:,} characters."
         )
+        self.summary.setAccessibleName("Perplexity")
+        self.passages.setAccessibleName("The most surprising passages")
+        self.sizes.setAccessibleName("The same text, compressed by each method")
         main = card(self.summary, row(heading("Most surprising passages"), STRETCH, self.copy), (self.passages, 1))
         side = card(heading("Prediction is compression"), self.squeeze, self.verdict, (self.sizes, 1))
         settings = settings_card(self.start, CorpusPicker(self._state), self.form, STRETCH)
@@ -68,23 +77,41 @@ class TextPage(QWidget):
 
         def show(result: object) -> None:
             if isinstance(result, TextResult):
-                self.results = [*earlier, (short_name(corpus), result)]
-                self.summary.set_rows(
-                    [
-                        (
-                            r.model,
-                            name,
-                            Shown(r.tokens, ","),
-                            f"{r.window}/{r.stride}",
-                            Shown(r.perplexity, ",.2f"),
-                            Shown(r.bits_per_byte, ".3f"),
-                        )
-                        for name, r in self.results
-                    ]
-                )
-                self._explain(-1)
+                self._list([*earlier, (short_name(corpus), result)])
 
         self._panel.submit("perplexity", lambda: core.text_score(model, corpus, options), show, on_event=show)
+
+    def _list(self, results: list[tuple[str, TextResult]]) -> None:
+        def cells(corpus: str, r: TextResult) -> tuple[object, ...]:
+            figures = Shown(r.perplexity, ",.2f"), Shown(r.bits_per_byte, ".3f")
+            return r.model, corpus, Shown(r.tokens, ","), f"{r.window}/{r.stride}", *figures
+
+        self.summary.set_rows([cells(*each) for each in results])
+        self.results = results
+        self._explain(-1)
+
+    def origin(self) -> Origin:
+        titles = [*(each.model for _, each in self.results), self._compressor]
+        return Origin("; ".join(dict.fromkeys(filter(None, titles))))
+
+    def stored(self) -> Any:
+        """The compressed text itself stays behind."""
+        sizes = self.compressed and (self._compressor, replace(self.compressed, data=b""))
+        return to_plain({"scores": self.results, "sizes": sizes}) if self.results or sizes else {}
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        if results := from_plain(stored["scores"], list[tuple[str, TextResult]]):
+            self._list(results)
+        if sizes := from_plain(stored["sizes"], tuple[str, Compressed] | None):
+            self._show_sizes(*sizes)
+
+    def _show_sizes(self, title: str, result: Compressed) -> None:
+        self._compressor, self.compressed = title, result
+        self.sizes.set_values(result.sizes.items(), "model")
+        self.verdict.setText(
+            f"{title} restored the text exactly. Its cross-entropy is {result.cross_entropy_bytes:,.0f} "
+            f"bytes, and the file's header {result.header_bytes}."
+        )
 
     def _explain(self, place: int) -> None:
         passages = self.results[place][1].passages
@@ -101,12 +128,4 @@ class TextPage(QWidget):
                 raise WorkbenchError("The text did not come back as it was.")
             return result
 
-        def show(result: Compressed) -> None:
-            self.compressed = result
-            self.sizes.set_values(result.sizes.items(), "model")
-            self.verdict.setText(
-                f"{model.title} restored the text exactly. Its cross-entropy is {result.cross_entropy_bytes:,.0f} "
-                f"bytes, and the file's header {result.header_bytes}."
-            )
-
-        self._panel.submit("compress", work, show)
+        self._panel.submit("compress", work, lambda result: self._show_sizes(model.title, result))

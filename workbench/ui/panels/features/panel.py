@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QSpinBox
 
 from workbench import core
 from workbench.core.features.options import HOOK_NAMES, FeatureOptions, features_folder
+from workbench.core.lessons.origin import Origin
 from workbench.core.model.abilities import Ability
 from workbench.core.storage import unused_folder
 from workbench.core.training.history import History, read_history, smoothed
@@ -20,6 +21,7 @@ from workbench.ui.panels.text_source import PUBLIC, USUAL, TextSource
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, card, choice, heading, hint, label, row, settings_card
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.controls import Control, automatic
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.form import Form
 
@@ -37,6 +39,8 @@ class FeaturesPanel(ModelPanel):
         self.folder: Path | None = None  # of the run that is drawn
         self.history: History | None = None
         self._controls, self._design = Controls(), object()
+        self._usual = 0, USUAL  # the layer and text for this design
+        self._origin = Origin()  # of the run that is drawn
         self.layer, self.site = QSpinBox(prefix="layer "), choice("Where in that layer it reads.", *HOOK_NAMES)
         self.layer.setToolTip("Middle layers have the most abstract features.")
         self.site.setMinimumContentsLength(8)
@@ -46,6 +50,7 @@ class FeaturesPanel(ModelPanel):
         )
         self.pause, self.copy = button("Pause", "Pause, or go on.", self._pause), CopyCommand()
         self.plot, self.status = CurvePlot("step", "share", rising=True), label(_INVITATION, wrap=True)
+        self.plot.setAccessibleName("A dictionary as it learns")
         self.shelf = Shelf(self)
         where = heading("Site"), row(self.layer, (self.site, 1)), heading("Text"), self.source
         settings = settings_card(row((self.start, 2), (self.pause, 1)), *where, self.form, STRETCH, self.copy)
@@ -58,14 +63,33 @@ class FeaturesPanel(ModelPanel):
         state.bridge.tasks_changed.connect(self._label_buttons)
         self._label_buttons()
 
+    def controls(self) -> dict[str, Control]:
+        return {
+            "dictionary": self.form,
+            "layer": automatic(self.layer, lambda: self._usual[0]),
+            "site": self.site,
+            "text": automatic(self.source, lambda: self.source.itemText(self._usual[1])),
+        }
+
+    def restore_state(self, stored: dict[str, Any]) -> None:
+        if self.state.model:
+            self._follow_design(self.state.model)
+        super().restore_state(stored)
+
+    def origin(self) -> Origin:
+        return self._origin
+
     def refresh(self, model: core.Model) -> None:
-        if (config := model.network.config) != self._design:
-            self._design = config
-            self.layer.setMaximum(config.layers - 1)
-            self.layer.setValue(config.layers // 2)
-            self.source.setCurrentIndex(USUAL if model.run_folder else PUBLIC)
+        self._follow_design(model)
         self.shelf.follow(model)
         self.reveal()
+
+    def _follow_design(self, model: core.Model) -> None:
+        if (config := model.network.config) != self._design:
+            self._design, self._usual = config, (config.layers // 2, USUAL if model.run_folder else PUBLIC)
+            self.layer.setMaximum(config.layers - 1)
+            self.layer.setValue(self._usual[0])
+            self.source.setCurrentIndex(self._usual[1])
 
     def _follow_kind(self) -> None:
         is_transcoder = self.form.choices["kind"].currentText() == "transcoder"
@@ -106,6 +130,7 @@ class FeaturesPanel(ModelPanel):
 
     def _train(self, folder: Path, **asked: Any) -> None:
         model, self.folder, self.history, self._controls = self.model, folder, None, Controls()
+        self._origin = Origin(model.title, settings={"dictionary": folder.name})
         self.status.setText("Reading activations…")
         self.plot.set_curves([])
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import QSignalBlocker
-from PySide6.QtWidgets import QFrame, QLineEdit, QPlainTextEdit
+from PySide6.QtWidgets import QFrame, QLineEdit, QPlainTextEdit, QWidget
 
 from workbench import core
 from workbench.core.errors import WorkbenchError
@@ -73,6 +73,19 @@ class NeuronView(QFrame):
 
     def show_page(self, page: NeuronPage, model: core.Model, whole: bool = True) -> None:
         """A page that is not yet `whole` lacks its triggers."""
+        titles: dict[QWidget, str] = {
+            self.over_prompt: "how it fires on the prompt",
+            self.triggers.table: "its triggers",
+            self.triggers.needs: "the tokens that a trigger needs",
+            self.triggers.feeders: "what feeds it",
+            self.histogram: "its coefficients",
+            self.promotes: "the logits that it promotes",
+            self.suppresses: "the logits that it suppresses",
+            self.alike[0]: "similar keys",
+            self.alike[1]: "similar values",
+        }
+        for picture, title in titles.items():
+            picture.setAccessibleName(f"{page.unit}: {title}")
         owners = [x and (x.source, x.own_notes, x.dictionaries) for x in (self._owner, model)]
         same = bool(self.page and self.page.unit == page.unit and owners[0] == owners[1])
         reindexed = not (same and self.page and self.page.histogram == page.histogram)

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QCheckBox
@@ -15,18 +16,21 @@ from workbench.ui import noted
 from workbench.ui.panels.base import AnswerBox, CopyCommand, ModelPanel
 from workbench.ui.panels.memory.neuron_page import NeuronView
 from workbench.ui.panels.memory.search import COLUMNS, SearchPage, cells
+from workbench.ui.panels.results import model_of, of_model, restore_curves, stored_curves
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, card, choice, column, hint, label, row, tabs
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.controls import Control, Value, place_among
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.heat_map import HeatMap
 from workbench.ui.widgets.table import Table
 
+_KINDS = ("Neurons", "Features")
 _FINDINGS = ("memories active", "top triggers end alike", "value predicts its trigger's next token")
 
 
 class MemoryPanel(ModelPanel):
-    title = "Memory"
+    title, selects = "Memory", ("token", "neuron", "feature", "layer")
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
@@ -39,7 +43,7 @@ class MemoryPanel(ModelPanel):
         self.by = choice(
             "Rank by the direct effect on the answer's logit, or by how much each writes.", "effect", "size"
         )
-        self.kinds = choice("Features come from a dictionary, which the Features panel makes.", "Neurons", "Features")
+        self.kinds = choice("Features come from a dictionary, which the Features panel makes.", *_KINDS)
         for box in (self.by, self.kinds):
             box.setMinimumContentsLength(6)
         self.table, self.search = Table(COLUMNS), SearchPage(self, lambda: self.kind)
@@ -47,6 +51,9 @@ class MemoryPanel(ModelPanel):
         self.map = HeatMap("token", "layer", "strongest coefficient × value norm")
         self.measure = button("Measure", "Use the trigger index, as far as it has grown.", self._measure, "primary")
         self.findings = CurvePlot("layer", "share", whole_x=True)
+        self.map.setAccessibleName("The strongest memory in each layer, at each token")
+        self.findings.setAccessibleName("Feed-forward layers as key-value memories")
+        self.notes.setAccessibleName("Notes")
         self.tabs = tabs(
             Firing=column(
                 row(self.by, (self.answer, 1), self.one_layer), row((self.caption, 1), self.copy), (self.table, 1)
@@ -71,6 +78,37 @@ class MemoryPanel(ModelPanel):
         state.notes_changed.connect(self._list_notes)
         state.features_wanted.connect(self._show_features)
         self._list_notes()
+
+    def controls(self) -> dict[str, Control]:
+        def show_kind(value: object) -> None:  # unlike the user's own choice, it leaves the selection alone
+            self.kinds.setCurrentIndex(place_among(_KINDS, value))
+            self.invalidate()
+
+        return {
+            "page": self.tabs,
+            "side": self.neuron.tabs,
+            "units": Value(self.kinds.currentText, show_kind, self.kinds),
+            "by": self.by,
+            "one_layer": self.one_layer,
+            "find": self.search.way,
+            "words": self.search.words,
+            "having": self.search.having,
+            "lacking": self.search.lacking,
+        }
+
+    def results(self) -> dict[str, Value]:
+        return {"findings": Value(self._stored_findings, self._restore_findings)}
+
+    def _stored_findings(self) -> Any:
+        model = self.state.model
+        is_current = model and self._measured is model.network and self.findings.curves
+        return of_model(self.model, curves=stored_curves(self.findings)) if is_current else {}
+
+    def _restore_findings(self, stored: dict[str, Any]) -> None:
+        model = model_of(stored, self.state.model)
+        restore_curves(self.findings, stored["curves"])
+        self.findings.show_all(y_end=1)
+        self._measured = model.network
 
     @property
     def kind(self) -> Kind:
@@ -134,6 +172,7 @@ class MemoryPanel(ModelPanel):
         self.map.set_matrix(view.strongest, list(map(str, range(len(view.strongest)))), view.labels, view.typical_top)
         order = f"effect on “{view.answer}”" if view.answer else "coefficient × value norm"
         self.caption.setText(f"On “{view.labels[view.token]}”, by {order}")
+        self.table.setAccessibleName(f"What fires on “{view.labels[view.token]}”, by {order}")
         self.table.set_rows([cells(neuron, turned=neuron.coefficient < 0) for neuron in view.fired])
         self._open_neuron(view)
 

@@ -74,6 +74,7 @@ class SearchPage(QWidget):
 
     def _show(self, caption: str, found: list[Neuron]) -> None:
         self.caption.setText(caption)
+        self.table.setAccessibleName(caption)
         self.table.set_rows(list(map(cells, found)))
         self.table.clearSelection()
         if (unit := self._panel.state.selection.unit) in (units := [each.unit for each in found]):

@@ -10,6 +10,7 @@ from workbench.ui.panels.base import AnswerBox, CopyCommand, ModelPanel
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import Shown, card, column, hint, percent, row, tabs
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.controls import Control, automatic
 from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.heat_map import HeatMap
 from workbench.ui.widgets.table import Table
@@ -20,7 +21,7 @@ _FULL_SHADE_NATS = 12
 
 
 class PredictionPanel(ModelPanel):
-    title = "Prediction"
+    title, selects = "Prediction", ("token",)
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
@@ -34,6 +35,8 @@ class PredictionPanel(ModelPanel):
             "head, then the feed-forward layer", "layer", "direct contribution", slanted=False, signed=True
         )
         self.text, self.text_note, self.copy = TokenStrip(lines=2), hint(), CopyCommand()
+        self.lens_map.setAccessibleName("Logit lens: the top token after each layer")
+        self.text.setAccessibleName("The text, shaded by each token's loss")
         self.pictures = tabs(Logit_lens=self.lens_map, Contributions=self.parts_map)
         self.pictures.setCornerWidget(self.copy)
         self.caption, self.total = hint(), hint()
@@ -59,6 +62,10 @@ class PredictionPanel(ModelPanel):
             signal.connect(self._explain)
         state.selection_changed.connect(self._follow_selection)
         state.prompt_changed.connect(self.invalidate)
+
+    def controls(self) -> dict[str, Control]:
+        side = automatic(self.details, lambda: self.details.tabText(self.pictures.currentIndex()))
+        return {"page": self.pictures, "side": side, "rival": self.rival}
 
     def refresh(self, model: core.Model) -> None:
         prompt, token = self.state.asked, self.state.selection.token
@@ -89,6 +96,8 @@ class PredictionPanel(ModelPanel):
         probabilities = lens.answer_probability.tolist()
         self.rise.set_curves([Curve.dots("answer", probabilities)])
         self.rise.show_all()
+        for each in (self.rise, self.ranks):
+            each.setAccessibleName(f"“{lens.answer}” through the layers")
         self.ranks.set_rows(
             [(layer, Shown(rank, ","), percent(probabilities[layer])) for layer, rank in enumerate(lens.answer_rank)]
         )
@@ -106,6 +115,8 @@ class PredictionPanel(ModelPanel):
         top = float(np.abs(np.nan_to_num(values)).max()) or 1.0
         self.parts_map.set_matrix(values, list(map(str, range(layers))), [*map(str, range(heads)), "FF"], top)
         self.total.setText(f"The {parts.title} is {parts.logit:.2f}. Click a head or neuron to open it.")
+        for each in (self.parts_map, self.largest):
+            each.setAccessibleName(f"Direct contributions to the {parts.title}")
         self.largest.set_rows(parts.largest)
 
     def _shade(self, surprise: Surprise) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QTextCharFormat, QTextCursor
@@ -10,12 +11,15 @@ from PySide6.QtWidgets import QLineEdit, QTextEdit, QWidget
 
 from workbench import core
 from workbench.core.errors import WorkbenchError
+from workbench.core.lessons.origin import Origin
 from workbench.core.sampling.options import Drawn, Sample, SampleOptions
 from workbench.core.text.chat import chat_ids, chat_text, template_of
 from workbench.ui.panels.base import ModelPanel
+from workbench.ui.panels.results import from_plain, to_plain
 from workbench.ui.panels.sample.text import CATCH_UP_MILLISECONDS, chip_of
 from workbench.ui.theme import theme
 from workbench.ui.widgets.basics import button, column, hint, row, tabs
+from workbench.ui.widgets.controls import typed
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
 _NO_TEMPLATE = "This model has no chat template. Open one that has, such as SmolLM2-135M-Instruct, or tune one."
@@ -27,6 +31,7 @@ class ChatPage(QWidget):
         self._options = options
         self._panel = panel
         self.messages: list[dict[str, str]] = []
+        self._speaker = ""  # the title of the model that gave the last answer
         self._reply: list[int] = []
         self._unshown: list[Chip] = []
         self._catch_up = QTimer(self, singleShot=True, interval=CATCH_UP_MILLISECONDS)
@@ -39,9 +44,15 @@ class ChatPage(QWidget):
         self.inspect = button(
             "Inspect", "Make this conversation the prompt of every panel.", panel.guarded(self._inspect), "quiet"
         )
-        views = tabs(Conversation=self.transcript, Exact_tokens=self.sent)
+        self.sent.setAccessibleName("The conversation's exact tokens")
+        self.views = tabs(Conversation=self.transcript, Exact_tokens=self.sent)
         self.setLayout(
-            column(row((self.system, 1), self.inspect, clear), (views, 1), self.note, row((self.message, 1), self.send))
+            column(
+                row((self.system, 1), self.inspect, clear),
+                (self.views, 1),
+                self.note,
+                row((self.message, 1), self.send),
+            )
         )
         self.message.returnPressed.connect(self.send.click)
 
@@ -49,7 +60,25 @@ class ChatPage(QWidget):
         able = template_of(model.tokenizer) is not None
         self.send.setEnabled(able)
         self.inspect.setEnabled(able)
-        self.note.setText("" if able else _NO_TEMPLATE)
+        by_other = self.messages and self._speaker != model.title
+        earlier = f"The last answer was by {self._speaker}. " if by_other else ""
+        self.note.setText(earlier + _NO_TEMPLATE * (not able))
+
+    def origin(self) -> Origin:
+        return Origin(self._speaker)
+
+    def stored(self) -> Any:
+        said = [(each["role"], each["content"]) for each in self.messages]
+        return to_plain({"by": self._speaker, "messages": said, "tokens": self.sent.chips}) if said else {}
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        said, chips = from_plain(stored["messages"], list[tuple[str, str]]), from_plain(stored["tokens"], list[Chip])
+        self._speaker = typed(stored["by"], str)
+        self._clear()
+        self.messages, self._unshown = [{"role": role, "content": text} for role, text in said], chips
+        self._write()
+        if model := self._panel.state.model:
+            self.follow(model)
 
     def _clear(self) -> None:
         self._panel.cancel_job("sample")
@@ -74,7 +103,7 @@ class ChatPage(QWidget):
         asked = [*self.messages, {"role": "user", "content": self.message.text()}]
         ids = chat_ids(model.tokenizer, self._with_system(asked))
         self.messages, self._reply = [*asked, {"role": "assistant", "content": ""}], []
-        self._unshown = []
+        self._unshown, self._speaker = [], model.title
         self.message.clear()
         self.sent.set_chips([Chip(model.tokenizer.label(token), f"id {token}", 0.0) for token in ids])
         self._write()

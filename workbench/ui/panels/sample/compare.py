@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
 from workbench.core.events import Job
+from workbench.core.lessons.origin import Origin
 from workbench.core.sampling.options import Contrast, SampleOptions
 from workbench.ui.panels.base import ModelPanel
 from workbench.ui.panels.other_model import OtherModel
+from workbench.ui.panels.results import from_plain, to_plain
 from workbench.ui.widgets.basics import column, heading, hint, label, percent, row
+from workbench.ui.widgets.controls import typed
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
 _INVITATION = (
@@ -26,6 +30,7 @@ class ComparePage(QWidget):
         self._options = options
         self._panel = panel
         self.result: list[Contrast] = []
+        self._prompt = ""  # of the result
         self.other, self.note = OtherModel(panel.state), hint(_INVITATION)
         self.cost = label(wrap=True)
         self.cost.hide()
@@ -39,6 +44,18 @@ class ComparePage(QWidget):
     def follow(self) -> None:
         self.other.follow()
 
+    def origin(self) -> Origin:
+        return Origin(" and ".join(each.text() for each in self._titles), self._prompt)
+
+    def stored(self) -> Any:
+        titles = [each.text() for each in self._titles]
+        return to_plain({"models": titles, "prompt": self._prompt, "samples": self.result}) if self.result else {}
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        samples, titles = from_plain(stored["samples"], tuple[Contrast, Contrast]), stored["models"]
+        self._show(list(samples), typed(titles, tuple[str, str]), typed(stored["prompt"], str))
+        self.cost.hide()
+
     def start(self) -> None:
         model, prompt, options = self._panel.state.model, self._panel.state.asked, self._options()
         assert model
@@ -47,7 +64,8 @@ class ComparePage(QWidget):
         def work() -> Job[list[Contrast]]:
             return core.compare_samples(model, open_other(), prompt, options)
 
-        self._panel.submit("sample", work, lambda result: self._show(result, titles))
+        text = self._panel.state.prompt
+        self._panel.submit("sample", work, lambda result: self._show(result, titles, text))
         self._panel.cancel_job("cost")
         self.cost.hide()
         if model.interventions:
@@ -61,10 +79,11 @@ class ComparePage(QWidget):
         )
         self.cost.show()
 
-    def _show(self, result: list[Contrast], titles: tuple[str, str]) -> None:
-        self.result = result
+    def _show(self, result: list[Contrast], titles: tuple[str, str], prompt: str) -> None:
+        self.result, self._prompt = result, prompt
         for contrast, title, name, strip in zip(result, self._titles, titles, self.texts, strict=True):
             title.setText(name)
+            strip.setAccessibleName(f"A sample of {name}, shaded where the other disagrees")
             most = sorted(contrast.disagreement)[-_MARKED:][:1]
             chips = [
                 Chip(

@@ -9,6 +9,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.model.abilities import Ability
 from workbench.core.sampling.options import Distribution, SampleOptions
 from workbench.ui.panels.base import ModelPanel
+from workbench.ui.panels.results import kept_by
 from workbench.ui.panels.sample.chat import ChatPage
 from workbench.ui.panels.sample.compare import ComparePage
 from workbench.ui.panels.sample.text import TextPage
@@ -16,6 +17,7 @@ from workbench.ui.state import State
 from workbench.ui.widgets.bars import Bars
 from workbench.ui.widgets.basics import STRETCH, button, card, hint, label, percent, row, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.controls import Control, Value
 from workbench.ui.widgets.form import Form
 
 _DIALS = {"temperature": 2.0, "top_k": 100, "top_p": 1.0, "min_p": 1.0, "repetition_penalty": 2.0}
@@ -52,6 +54,22 @@ class SamplePanel(ModelPanel):
         state.comparison_wanted.connect(self.guarded(self._compare))
         state.bridge.tasks_changed.connect(self._label_button)
 
+    def controls(self) -> dict[str, Control]:
+        return {
+            "page": self.pages,
+            "sampling": self.form,
+            "stop_at": self.stop,
+            "shading": self.text.shading,
+            "below": self.text.below,
+            "against": self.compare.other.as_value(),
+            "system": self.chat.system,
+            "message": self.chat.message,
+            "chat_view": self.chat.views,
+        }
+
+    def results(self) -> dict[str, Value]:
+        return {"tree": kept_by(self.text), "comparison": kept_by(self.compare), "chat": kept_by(self.chat)}
+
     def options(self) -> SampleOptions:
         stops = self.stop.text().replace("\\n", "\n").split("|")
         return replace(self.form.value(), stop=tuple(stops))
@@ -72,6 +90,7 @@ class SamplePanel(ModelPanel):
             return
         if model:
             self._caption.setText(where)
+            self.bars.setAccessibleName(f"The chance of being drawn, {where.lower()}")
             self.state.bridge.submit(
                 "Sample bars", lambda: core.distribution(model, ids, options), self._show, self._blank
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from typing import Any
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QGuiApplication
@@ -12,12 +13,15 @@ from PySide6.QtWidgets import QFileDialog, QTreeWidget, QTreeWidgetItem, QWidget
 from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Notice
+from workbench.core.lessons.origin import Origin
 from workbench.core.sampling.options import BeamStep, Candidate, Distribution, Drawn, Sample, SampleOptions
 from workbench.core.sampling.tree import SampleTree
 from workbench.core.text.prompts import Prompt, as_prompt
 from workbench.ui.panels.base import CopyCommand, ModelPanel
+from workbench.ui.panels.results import from_plain, to_plain
 from workbench.ui.panels.sample.beam_view import BeamView
 from workbench.ui.widgets.basics import STRETCH, button, choice, column, hint, holder, percent, row, scrolling, tabs
+from workbench.ui.widgets.controls import typed
 from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
@@ -46,11 +50,13 @@ class TextPage(QWidget):
         self.tree: SampleTree | None = None
         self.current: int | None = None
         self._growing: list[int] = []  # the branch of each row that is being drawn
+        self._drawn_with: dict[str, Any] = {}  # the settings of the newest draw
         self._items: list[QTreeWidgetItem] = []
-        self.origin, self.note, self.copy = hint("Press Sample to continue the prompt."), hint(), CopyCommand()
+        self.byline, self.note, self.copy = hint("Press Sample to continue the prompt."), hint(), CopyCommand()
         self.shading = choice("What the colour of each token shows.", "Probability", "Entropy")
         self.shading.setMinimumContentsLength(10)
         self.tokens, self.beams, self.votes = TokenStrip(break_lines=True), BeamView(), Table({"Answer": 0, "Votes": 0})
+        self.votes.setAccessibleName("Votes among the samples")
         self.branches = QTreeWidget()
         self.branches.setHeaderHidden(True)
         self._beam_area = scrolling(self.beams)
@@ -62,7 +68,7 @@ class TextPage(QWidget):
         tools = row(self.shading, STRETCH, self._needing_text[0], self.copy, spacing=0)
         load = button("Open…", "Open a saved tree.", self._ask_open, "quiet")
         self.below.setCornerWidget(holder(row(self._needing_text[1], load, spacing=0)))
-        self.setLayout(column(tools, self.origin, (self.tokens, 3), self.note, (self.below, 2)))
+        self.setLayout(column(tools, self.byline, (self.tokens, 3), self.note, (self.below, 2)))
         self._catch_up = QTimer(self, singleShot=True, interval=CATCH_UP_MILLISECONDS)
         self._catch_up.timeout.connect(self._show_new_tokens)
         self.tokens.chosen.connect(self.moved)
@@ -71,6 +77,32 @@ class TextPage(QWidget):
             lambda item: self._select(item and item.data(0, Qt.ItemDataRole.UserRole))
         )
         self._select(None)
+
+    def origin(self) -> Origin:
+        if not self.tree or self.current is None:
+            return Origin()
+        settings = self._drawn_with if self.current in self._growing else {}
+        return Origin(self.tree.branches[self.current].model, self.tree.prompt, settings)
+
+    def stored(self) -> Any:
+        return to_plain({"tree": self.tree, "branch": self.current}) if self.tree and self.tree.branches else {}
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        tree, current = from_plain(stored["tree"], SampleTree), typed(stored["branch"], int)
+        if any(x.parent is not None and not 0 <= x.parent < n for n, x in enumerate(tree.branches)):
+            raise ValueError("a branch comes before its parent")
+        if not 0 <= current < len(tree.branches):
+            raise ValueError(f"it has no branch {current}")
+        self._forget_draw()
+        self.show_tree(tree)
+        self._list(current)
+
+    def _forget_draw(self) -> None:
+        self.result, self._drawn_with = None, {}
+        self.beams.clear()
+        self.votes.set_rows([])
+        self.note.clear()
+        self.copy.withdraw("There is no result yet.")
 
     def _fits(self) -> bool:
         """Whether the current model and prompt can go on from the tree."""
@@ -141,11 +173,8 @@ class TextPage(QWidget):
 
     def _grow(self, model: core.Model, places: list[int], options: SampleOptions) -> None:
         assert self.tree
-        ids, self._growing, self.result = self.tree.ids(places[0]), places, None
-        self.beams.clear()
-        self.votes.set_rows([])
-        self.note.clear()
-        self.copy.withdraw("There is no result yet.")
+        ids, self._growing = self.tree.ids(places[0]), places
+        self._forget_draw()
         self.below.setCurrentIndex(int(options.beams > 1))
         self._list(places[0])
         self._panel.submit(
@@ -183,9 +212,10 @@ class TextPage(QWidget):
         if result.votes:
             self.below.setCurrentWidget(self.votes)
         self._list(self.current, self.tokens.selected)
+        named = {**asdict(options), "seed": result.seed, "stop": list(options.stop)}
+        changed = {name: value for name, value in named.items() if value != getattr(SampleOptions, name)}
+        self._drawn_with = {name: value for name, value in changed.items() if value not in (None, [], [""])}
         if ids == self.tree.prompt_ids:
-            named = {**asdict(options), "seed": result.seed, "stop": list(options.stop)}
-            changed = {name: value for name, value in named.items() if value != getattr(SampleOptions, name)}
             self.copy.offer_on(model, "sample", as_prompt(self.tree.prompt, self.tree.special), **changed)
         else:
             self.copy.withdraw("A branch starts from tokens that a command cannot name.")
@@ -219,11 +249,12 @@ class TextPage(QWidget):
     def _select(self, place: int | None, token: int | None = None) -> None:
         self.current = place
         self.tokens.set_chips([chip_of(each, bool(self.shading.currentIndex())) for each in self._path], token)
+        self.tokens.setAccessibleName(f"A sample, shaded by {self.shading.currentText().lower()}")
         for each in self._needing_text:
             each.setEnabled(place is not None)
         if self.tree and place is not None:
             prompt = self.tree.prompt
-            self.origin.setText(
+            self.byline.setText(
                 f"By {self.tree.branches[place].model}, after “{'…' * (len(prompt) > 200)}{prompt[-200:]}”"
             )
             self.moved.emit()

@@ -3,6 +3,7 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLineEdit, QPlainTextEdit, QSlider
 
+from workbench.core.lessons.origin import Origin
 from workbench.core.text import bpe_lesson
 from workbench.core.text.bpe_lesson import Stage
 from workbench.ui.panels.tokens.bench import Bench, Page
@@ -23,6 +24,7 @@ class LessonPage(Page):
         self.word = QLineEdit("lowest", maxLength=60)
         self.word.setToolTip("A word to spell with the merges learned so far.")
         self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.slider.setMaximum(0)
         self.slider.setToolTip("How many merges have been learned.")
         self.back = button("Back", "Take back the last merge.", lambda: self.slider.setValue(self.slider.value() - 1))
         self.forward = button(
@@ -38,6 +40,10 @@ class LessonPage(Page):
         )
         self.words, self.pairs = Table({"Word": 0, "Count": 60}), Bars("{:.0f}".format, full=None)
         self._size = heading()
+        self.words.setAccessibleName("Words as they stand")
+        self.pairs.setAccessibleName("Pair counts")
+        self.spelling.setAccessibleName("A word, spelled with the merges so far")
+        self.vocabulary.setAccessibleName("The vocabulary so far")
         columns = row(
             (
                 column(heading("Corpus"), (self.corpus, 1), heading("Spell a word"), self.word, self.spelling),
@@ -52,6 +58,9 @@ class LessonPage(Page):
         self.corpus.textChanged.connect(self.invalidate)
         self.slider.valueChanged.connect(self._draw)
         self.word.textChanged.connect(self._draw)
+
+    def origin(self) -> Origin:
+        return Origin(prompt=exact_text(self.corpus), settings={"merges": self.slider.value()})
 
     def catch_up(self) -> None:
         corpus = exact_text(self.corpus)

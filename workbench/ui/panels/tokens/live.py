@@ -1,6 +1,7 @@
 """The live view: one text, cut by up to four tokenizers side by side."""
 
 import tomllib
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from PySide6.QtWidgets import QCheckBox, QFileDialog, QGridLayout, QLineEdit, QP
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job
+from workbench.core.lessons.origin import Origin
 from workbench.core.storage import resource
 from workbench.core.text.cut import MAX_CHARACTERS, Cut, cut_text, text_of_ids
 from workbench.core.text.merges import merge_tree
@@ -22,7 +24,7 @@ from workbench.ui.theme import SMALL
 from workbench.ui.widgets.basics import STRETCH, button, column, exact_text, hint, label, literal, row
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
-_STRIP_TOKENS = 60
+_STRIP_TOKENS, _NAMED_CHARACTERS = 60, 500
 _HOVER_HINT = "Hover over a token for its id, bytes and merge rank. Click one below to see how it was made."
 
 
@@ -83,6 +85,10 @@ class LivePage(Page):
         for signal in (bench.text_changed, bench.tokenizers_changed, self.special.toggled):
             signal.connect(self.invalidate)
         self.document.setPlainText(self._examples["Strawberry"])
+
+    def origin(self) -> Origin:
+        settings = {"special_tokens": self.special.isChecked()}
+        return replace(super().origin(), prompt=self.bench.text[:_NAMED_CHARACTERS], settings=settings)
 
     def set_text(self, text: str) -> None:
         self.editors[0].selectAll()

@@ -1,35 +1,24 @@
-from functools import partial
 from pathlib import Path
-
-from PySide6.QtWidgets import QComboBox, QFileDialog
 
 from workbench.core.plugins import added
 from workbench.core.storage import data_dir
 from workbench.core.text.tokenizer import Tokenizer
 from workbench.ui.panels.base import Panel
 from workbench.ui.panels.corpus_picker import CorpusPicker
-from workbench.ui.panels.tokens.bench import CHARACTERS, CURRENT_MODEL, SLOTS, Bench
+from workbench.ui.panels.results import kept_by
+from workbench.ui.panels.tokenizer_files import files_to_pack, offer_file, unpacked_files
+from workbench.ui.panels.tokens.bench import CURRENT_MODEL, SLOTS, Bench
 from workbench.ui.panels.tokens.cost import CostPage
 from workbench.ui.panels.tokens.lesson import LessonPage
 from workbench.ui.panels.tokens.live import LivePage
+from workbench.ui.panels.tokens.slots import Slot
 from workbench.ui.panels.tokens.training import TrainingPage
 from workbench.ui.panels.tokens.vocabulary import VocabularyPage
 from workbench.ui.panels.tokens.why import WhyPage
 from workbench.ui.state import State
-from workbench.ui.widgets.basics import STRETCH, card, choice, heading, hint, settings_card, tabs
+from workbench.ui.widgets.basics import STRETCH, button, card, heading, hint, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
-
-_FILE = "A file…"
-_OFFERED = {
-    CURRENT_MODEL: CURRENT_MODEL,
-    "GPT-2": "gpt2",
-    "cl100k (GPT-4)": "cl100k_base",
-    "o200k (GPT-4o)": "o200k_base",
-    "BERT (WordPiece)": "google-bert/bert-base-uncased",
-    "T5 (Unigram)": "google-t5/t5-small",
-    "Characters": CHARACTERS,
-    "Bytes": "bytes",
-}
+from workbench.ui.widgets.controls import Control, Value, filled_later, typed
 
 
 class TokensPanel(Panel):
@@ -38,7 +27,7 @@ class TokensPanel(Panel):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         bench = self.bench = Bench(state, self)
-        self.slots = [self._slot(number) for number in range(SLOTS)]
+        self.slots = [Slot(bench, number) for number in range(SLOTS)]
         self.live, self.why, self.lesson = LivePage(bench), WhyPage(bench), LessonPage(bench)
         self.training, self.vocabulary, self.cost = (
             TrainingPage(bench),
@@ -49,15 +38,20 @@ class TokensPanel(Panel):
         for page in (self.live, self.why, self.lesson, self.training, self.vocabulary, self.cost):
             self.tabs.addTab(page, page.title)
         for saved in sorted(data_dir().glob("tokenizers/[!.]*/tokenizer.json")):
-            self._offer(str(saved.parent))
+            self._offer(saved.parent)
         for name in added("tokenizer"):
-            self._offer(name)
+            for box in self.slots:
+                box.addItem(name, name)
         note = hint("Pick one, or type a hub name and press Enter. A vocabulary is downloaded once.")
+        self._absent = hint()
+        self.download = button("Download", "Download them, once.", bench.download_absent, "primary")
         settings = settings_card(
             heading("Tokenizer"),
             self.slots[0],
             heading("Beside it"),
             *self.slots[1:],
+            self._absent,
+            self.download,
             note,
             self.corpus,
             STRETCH,
@@ -67,35 +61,48 @@ class TokensPanel(Panel):
         bench.token_opened.connect(self._explain)
         bench.failed.connect(self.fail)
         bench.retried.connect(self.error.hide)
+        bench.absent_changed.connect(self._offer_download)
         bench.choose(0, CURRENT_MODEL)
 
-    def _slot(self, number: int) -> QComboBox:
-        box = choice("A hub name, a folder or a tokenizer file. With no model open, Current model means bytes.")
-        box.setEditable(True)
-        box.setCompleter(None)  # type: ignore[arg-type]
-        box.setInsertPolicy(QComboBox.InsertPolicy.InsertAtBottom)
-        for text, name in [("None", ""), *_OFFERED.items(), (_FILE, _FILE)][number == 0 :]:
-            box.addItem(text, name)
-        box.activated.connect(partial(self._choose, number))
-        return box
+    def controls(self) -> dict[str, Control]:
+        return {
+            "page": self.tabs,
+            **{f"tokenizer_{n}" if n > 1 else "tokenizer": x.as_value() for n, x in enumerate(self.slots, 1)},
+            "text": Value(lambda: self.bench.text, lambda text: self.live.set_text(typed(text, str))),
+            "special_tokens": self.live.special,
+            "replay": self.why.text,
+            "replayed_merges": self.why.merges(),
+            "corpus": self.lesson.corpus,
+            "spell": self.lesson.word,
+            "merges": filled_later(self.lesson.slider),
+            "kind": self.training.kind,
+            "size": self.training.vocab_size,
+            "search": self.vocabulary.search,
+            "sort_by": self.vocabulary.order,
+        }
 
-    def _choose(self, number: int, index: int) -> None:
-        box = self.slots[number]
-        name = box.itemData(index)
-        self.error.hide()
-        if name == _FILE:
-            name = (
-                QFileDialog.getOpenFileName(self, "Tokenizer", "", "Tokenizers (*.json *.tiktoken)")[0]
-                or self.bench.names[number]
-            )
-            self._offer(name)
-            box.setCurrentIndex(box.findData(name))
-        self.bench.choose(number, box.itemText(index).strip() if name is None else name)
+    def has_any_job(self) -> bool:
+        return self.bench.is_busy("replay", "lesson")
 
-    def _offer(self, path: str) -> None:
+    def results(self) -> dict[str, Value]:
+        def files() -> dict[str, Path]:
+            return {name: path for x in self.slots for name, path in files_to_pack(x, [x.place]).items()}
+
+        def take(stored: object) -> None:
+            for name, path in unpacked_files(stored).items():
+                self._offer(path, name)
+
+        return {"tokenizers": Value(files, take), "compression": kept_by(self.training)}
+
+    def _offer(self, path: str | Path, name: str = "") -> None:
         for box in self.slots:
-            if path and box.findData(path) < 0:
-                box.addItem(Path(path).name, path)
+            offer_file(box, Path(path).absolute(), name)
+
+    def _offer_download(self) -> None:
+        names = ", ".join(self.slots[n].currentText() for n in sorted(self.bench.absent))
+        self._absent.setText(f"Not yet on this machine: {names}.")
+        for each in (self._absent, self.download):
+            each.setVisible(bool(names))
 
     def _explain(self, tokenizer: Tokenizer, token: int) -> None:
         self.why.open_token(tokenizer, token)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QSpinBox
 
 from workbench import core
 from workbench.core.events import Notice
+from workbench.core.lessons.origin import Origin
 from workbench.core.storage import data_dir, unused_folder
 from workbench.core.text.corpus import Corpus
 from workbench.ui.panels.base import CopyCommand
 from workbench.ui.panels.corpus_picker import command_words, short_name
+from workbench.ui.panels.results import from_plain, to_plain
 from workbench.ui.panels.tokens.bench import Bench, Page
 from workbench.ui.widgets.basics import STRETCH, button, choice, column, hint, label, row
 from workbench.ui.widgets.curves import Curve, CurvePlot
@@ -45,12 +47,24 @@ class TrainingPage(Page):
         self.save = button("Save as…", "Write a copy to a new folder.", self._save)
         self.status = hint("Learn a vocabulary from the corpus, and see how compression grows with its size.")
         self.plot = CurvePlot("vocabulary size", "bytes per token, on held-out text", rising=True)
+        self.plot.setAccessibleName("Compression by the size of the vocabulary")
         self._points: dict[str, list[tuple[int, float]]] = {}
         self.copy = CopyCommand()
         self._plotted: Corpus | str | None = None
         controls = row(self.kind, label("Size"), self.vocab_size, self.start, STRETCH, self.use, self.save, self.copy)
         self.setLayout(column(controls, self.status, (self.plot, 1)))
         self._enable()
+
+    def origin(self) -> Origin:
+        return Origin(short_name(self._plotted) if self._plotted else "")
+
+    def stored(self) -> Any:
+        return to_plain({title: points for title, points in self._points.items() if points})
+
+    def restore(self, stored: object) -> None:
+        if "learn" not in self.bench.state.bridge.tasks:
+            self._points, self._plotted = from_plain(stored, dict[str, list[tuple[int, float]]]), None
+            self._draw()
 
     def _enable(self) -> None:
         for each in (self.use, self.save):

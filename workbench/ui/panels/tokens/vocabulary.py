@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QLineEdit
 
 from workbench import core
 from workbench.core.events import Job
+from workbench.core.lessons.origin import Origin
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.tokenizer import Tokenizer
 from workbench.core.text.vocabulary import COLUMNS, ORDERS, Listing, browse
@@ -28,6 +29,7 @@ class VocabularyPage(Page):
         self.search.setToolTip("Show only the tokens that hold this text, in any case.")
         self.order = choice("Frequency counts each token in the corpus.", *ORDERS)
         self.table = Table(dict(zip(COLUMNS, (70, 0, 0, 64, 90), strict=True)))
+        self.table.setAccessibleName("Vocabulary")
         self.summary = hint()
         self.setLayout(column(row((self.search, 1), label("Sort by"), self.order), (self.table, 1), self.summary))
         self.table.activated.connect(lambda index: self._open(index.row()))
@@ -38,6 +40,10 @@ class VocabularyPage(Page):
             bench.state.corpus_changed,
         ):
             signal.connect(self.invalidate)
+
+    def origin(self) -> Origin:
+        name = self._listing.tokenizer.name if self._listing else ""
+        return Origin(name, settings={"search": self.search.text(), "sort_by": self.order.currentText()})
 
     def catch_up(self) -> None:
         tokenizer, corpus = next(iter(self.bench.tokenizers), None), self.bench.state.corpus

@@ -3,12 +3,20 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLineEdit, QSlider
 
+from workbench.core.lessons.origin import Origin
 from workbench.core.text.merges import Replay, merge_tree, replay
 from workbench.core.text.tokenizer import Tokenizer
 from workbench.ui.panels.base import CopyCommand
 from workbench.ui.panels.tokens.bench import Bench, Page
 from workbench.ui.panels.tokens.merge_tree_view import MergeTreeView
 from workbench.ui.widgets.basics import STRETCH, column, heading, label, row, scrolling
+from workbench.ui.widgets.controls import (
+    AUTO,
+    NotOfferedError,
+    Value,
+    automatic,
+    filled_later,
+)
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
 _OPENING_CHARACTERS = 80
@@ -44,6 +52,28 @@ class WhyPage(Page):
         for signal in (self.text.textChanged, bench.text_changed, bench.tokenizers_changed):
             signal.connect(self.invalidate)
 
+    def merges(self) -> Value:
+        """How many are replayed. A new replay starts at its end, so a restored number waits for it."""
+        slider = automatic(filled_later(self.slider), self.slider.maximum)
+
+        def is_coming() -> bool:
+            return self._stale or self.bench.is_busy("replay")
+
+        def write(value: object) -> None:
+            if is_coming():
+                raise NotOfferedError("there is no replay yet")
+            slider.write(value)
+
+        return Value(lambda: AUTO if is_coming() else slider.read(), write, self.slider)
+
+    def origin(self) -> Origin:
+        name = self._tokenizer.name if self._tokenizer else ""
+        return Origin(name, self._replayed, {"replayed_merges": self.slider.value()})
+
+    @property
+    def _replayed(self) -> str:
+        return self.text.text() or self.bench.text[:_OPENING_CHARACTERS]
+
     def open_token(self, tokenizer: Tokenizer, token: int) -> None:
         self._tokenizer, self._token = tokenizer, token
         self.invalidate()
@@ -52,7 +82,7 @@ class WhyPage(Page):
         tokenizers = self.bench.tokenizers
         if self._tokenizer not in tokenizers:
             self._tokenizer, self._token = next(iter(tokenizers), None), None
-        tokenizer, text = self._tokenizer, self.text.text() or self.bench.text[:_OPENING_CHARACTERS]
+        tokenizer, text = self._tokenizer, self._replayed
         if tokenizer is None:
             self.bench.state.bridge.cancel("replay")
             self._refuse("Choose a tokenizer.")
@@ -79,6 +109,7 @@ class WhyPage(Page):
     def _draw_step(self) -> None:
         done, steps, tokenizer = self.slider.value(), self._replay.steps, self._tokenizer
         state = self._replay.after(done)
+        self.strip.setAccessibleName(f"Tokens after {done} of {len(steps)} merges")
         self.strip.set_chips(
             [Chip(tokenizer.label(t), f"id {t}", 0.9 if new else 0.12) for t, new in state] if tokenizer else []
         )
@@ -98,6 +129,7 @@ class WhyPage(Page):
         tokenizer = self._tokenizer
         if tokenizer and token is not None:
             self.caption.setText(f"How {tokenizer.name} makes “{tokenizer.label(token)[:40]}” (id {token})")
+            self.tree.setAccessibleName(self.caption.text())
             self.tree.set_tree(tokenizer, merge_tree(tokenizer, token))
         else:
             self.caption.clear()

@@ -4,10 +4,12 @@ import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QSlider, QWidget
 
+from workbench.core.lessons.origin import Origin
 from workbench.core.training.history import AXES, UNITS, History, Series, in_units, smoothed
 from workbench.ui.panels.train.watcher import Watcher
 from workbench.ui.theme import SMALL
 from workbench.ui.widgets.basics import choice, column, label, row
+from workbench.ui.widgets.controls import Control
 from workbench.ui.widgets.curves import Curve, CurvePlot
 
 _LOSS, _INDUCTION, _PINS = "loss", "induction score", "pinned answers"
@@ -49,6 +51,13 @@ class RunCurves(QWidget):
         ):
             signal.connect(self._draw)
 
+    def controls(self) -> dict[str, Control]:
+        lists = {"plot": self.measure, "unit": self.unit, "axis": self.axis}
+        return {**lists, "log_x": self.log_x, "log_y": self.log_y, "smooth": self.smoothing}
+
+    def origin(self) -> Origin:
+        return Origin(self._watcher.names, settings={"smooth": self.smoothing.value()})
+
     def showEvent(self, event: object) -> None:
         self._draw()
 
@@ -75,7 +84,7 @@ class RunCurves(QWidget):
 
     def _curves(self, history: History, place: int) -> list[Curve]:
         measure, axis, over = self.measure.currentText(), self.axis.currentText(), 2 ** self.smoothing.value()
-        owner, color = f"{history.folder.name} " * (len(self._watcher.histories) > 1), place and place + 1
+        owner, color = f"{self._watcher.name_of(history)} " * (len(self._watcher.histories) > 1), place and place + 1
 
         def at_checkpoints(name: str, values: dict[int, float], color: int) -> Curve:
             return Curve(owner + name, history.x(axis, list(values)), list(values.values()), color, "dots")

@@ -4,6 +4,7 @@ from pathlib import Path
 from PySide6.QtWidgets import QCheckBox
 
 from workbench import core
+from workbench.core.lessons.origin import Origin
 from workbench.core.storage import RECIPE
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.training.design import Design
@@ -11,6 +12,8 @@ from workbench.core.training.recipe import Plan, TrainOptions
 from workbench.ui.panels.base import CopyCommand, Panel
 from workbench.ui.panels.corpus_picker import CorpusPicker, short_name
 from workbench.ui.panels.fact_table import FactTable
+from workbench.ui.panels.results import kept_by
+from workbench.ui.panels.tokenizer_files import files_to_pack, offer_file, unpacked_files
 from workbench.ui.panels.train.curves import RunCurves
 from workbench.ui.panels.train.launcher import Launcher, Order
 from workbench.ui.panels.train.run_list import RunList
@@ -21,6 +24,7 @@ from workbench.ui.panels.train.watcher import Watcher
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, button, card, choice, column, heading, hint, row, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.controls import Control, Value
 from workbench.ui.widgets.form import Form
 
 _TOKENIZERS = {"Automatic": None, "Characters": "char", "Bytes": "bytes", "A new BPE": "bpe"}
@@ -34,6 +38,7 @@ class TrainPanel(Panel):
         self.launcher, self.watcher = Launcher(state, self), Watcher(state, self)
         self._planned: tuple[Order, Plan] | None = None
         self._narrated: Path | None = None  # the run that the status line is about
+        self._opened: Path | None = None  # the open model's run
         self.corpus, self.tokenizer = CorpusPicker(state), choice("How the text is cut into tokens.")
         for text, name in _TOKENIZERS.items():
             self.tokenizer.addItem(text, name)
@@ -73,6 +78,7 @@ class TrainPanel(Panel):
         for source in (self.launcher, self.watcher):
             source.failed.connect(self.fail)
         state.model_closed.connect(lambda: setattr(self, "_planned", None))
+        state.model_changed.connect(self.invalidate)
         state.tokenizer_offered.connect(self._adopt_tokenizer)
         state.example_wanted.connect(self._start_example)
         state.bridge.tasks_changed.connect(self._label_buttons)
@@ -81,9 +87,42 @@ class TrainPanel(Panel):
     def running(self) -> bool:
         return self.launcher.folder is not None
 
+    def controls(self) -> dict[str, Control]:
+        return {
+            "page": self.pages,
+            "side": self.side,
+            "tokenizer": self.tokenizer,
+            "from_current_model": self.go_on,
+            "training": self.form,
+            "design": self.design,
+            **self.curves.controls(),
+            "search_facts": self.facts.search,
+        }
+
+    def results(self) -> dict[str, Value]:
+        def take(stored: object) -> None:
+            for name, path in unpacked_files(stored).items():
+                offer_file(self.tokenizer, path, name)
+
+        return {
+            "tokenizers": Value(lambda: files_to_pack(self.tokenizer, [self.tokenizer.currentIndex()]), take),
+            "scaling": kept_by(self.scaling),
+        }
+
+    def origin(self) -> Origin:
+        """The form is for the next run, so it says nothing of those that are shown."""
+        return Origin(self.watcher.names)
+
+    def catch_up(self) -> None:
+        """Show the run of a newly opened model, unless one is under way here."""
+        folder = self.state.model.run_folder if self.state.model else None
+        if folder and folder != self._opened and not self.running and folder.resolve() not in self.watcher.folders:
+            self.watcher.watch([folder])
+        self._opened = folder
+
     def _adopt_tokenizer(self, folder: str) -> None:
-        self.tokenizer.addItem(Path(folder).name, folder)
-        self.tokenizer.setCurrentIndex(self.tokenizer.count() - 1)
+        offer_file(self.tokenizer, path := Path(folder).absolute())
+        self.tokenizer.setCurrentIndex(self.tokenizer.findData(str(path)))
 
     def _label_buttons(self) -> None:
         self.start.setText("Stop" if self.running else "Start")
@@ -150,6 +189,8 @@ class TrainPanel(Panel):
         if shown.folder != self._narrated:
             self._narrated = None
             self._tell("")
-            self.status.setText(f"{shown.folder.name}: step {shown.steps_done:,} of {shown.recipe.last_step:,}.")
+            self.status.setText(
+                f"{self.watcher.name_of(shown)}: step {shown.steps_done:,} of {shown.recipe.last_step:,}."
+            )
         if shown.overfitting:
             self._tell(shown.overfitting)

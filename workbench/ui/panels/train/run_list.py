@@ -20,6 +20,8 @@ class RunList(QWidget):
         self._state, self._watcher = state, watcher
         self._folders: list[Path] = []
         self.table, self.recipes = Table({"Overlay": 62, "Run": 0}), Table({"Setting": 120, "Values": 0})
+        self.table.setAccessibleName("Runs")
+        self.recipes.setAccessibleName("The runs' settings")
         follow = button("Follow a folder…", "Watch a run that another process is writing.", self._ask, "quiet")
         self._caption = hint()
         self.setLayout(column((self.table, 2), row(follow), self._caption, (self.recipes, 3)))
@@ -59,7 +61,7 @@ class RunList(QWidget):
         marks = dict.fromkeys(self._watcher.folders, "✓") | dict.fromkeys(self._watcher.folders[:1], "shown")
         self.table.set_rows([(marks.get(folder, "+"), folder.name) for folder in self._folders])
         histories = self._watcher.histories
-        self._caption.setText(" | ".join(each.folder.name for each in histories))
+        self._caption.setText(" | ".join(map(self._watcher.name_of, histories)))
         self.recipes.set_rows(
             [(name, " | ".join(map(str, values))) for name, *values in differences([each.recipe for each in histories])]
         )

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from PySide6.QtWidgets import QWidget
 
 from workbench import core
 from workbench.core.events import Notice
+from workbench.core.lessons.origin import Origin
 from workbench.core.training.recipe import TrainOptions
 from workbench.ui.panels.base import Panel
+from workbench.ui.panels.corpus_picker import short_name
+from workbench.ui.panels.results import restore_curves, stored_curves
 from workbench.ui.widgets.basics import button, column, hint, row
+from workbench.ui.widgets.controls import typed
 from workbench.ui.widgets.curves import Curve, CurvePlot
 
 if TYPE_CHECKING:
@@ -23,6 +27,7 @@ class ScalingPage(QWidget):
         super().__init__()
         self._panel, self._options = panel, options
         self._points: list[Point] = []
+        self._corpus = ""  # the name of the one that the ladder learned
         self.start = button(
             "Train a ladder",
             "Steps, if given, is the length of the shortest runs.",
@@ -34,12 +39,29 @@ class ScalingPage(QWidget):
         )
         self.plot = CurvePlot("", "")
         self.plot.set_axes("parameters in the blocks", "validation loss (nats per token)", True, True)
+        self.plot.setAccessibleName("Validation loss by the size of the model")
         self.plot.put_legend_below()
         self.setLayout(column(row((self.note, 1), self.start), (self.plot, 1)))
+
+    def origin(self) -> Origin:
+        return Origin(self._corpus)
+
+    def stored(self) -> dict[str, Any]:
+        if not self.plot.curves or self._panel.has_job("scaling"):
+            return {}
+        return {"corpus": self._corpus, "note": self.note.text(), "curves": stored_curves(self.plot)}
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        if not self._panel.has_job("scaling"):
+            corpus, note = typed(stored["corpus"], str), typed(stored["note"], str)
+            restore_curves(self.plot, stored["curves"])
+            self._corpus = corpus
+            self.note.setText(note)
 
     def _start(self) -> None:
         state, options, self._points = self._panel.state, self._options(), []
         corpus, device, dtype = state.corpus, state.device, state.dtype
+        self._corpus = short_name(corpus)
         self.plot.set_curves([])
         self._panel.submit(
             "scaling", lambda: core.scaling_law(corpus, options, device, dtype), self._finish, on_event=self._add

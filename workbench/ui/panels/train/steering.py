@@ -10,7 +10,7 @@ from workbench.core.settings import parsed
 from workbench.core.training.recipe import TrainOptions
 from workbench.ui.panels.base import Panel
 from workbench.ui.panels.train.launcher import Launcher, Order
-from workbench.ui.panels.train.watcher import Watcher
+from workbench.ui.panels.train.watcher import Watcher, came_packed
 from workbench.ui.theme import SMALL
 from workbench.ui.widgets.basics import button, column, label, row
 
@@ -60,6 +60,7 @@ class Steering(QWidget):
         self._when.setText("now" if self._step is None else f"step {self._step:,}")
         self.pause.setText("Pause" if self._live and not self._launcher.controls.paused else "Resume")
         self.pause.setEnabled(self._live or bool(shown and shown.steps_done < shown.recipe.last_step))
+        self.setEnabled(not (shown and came_packed(shown)))
         self.branch.setEnabled(bool(steps))
         self.extend.setEnabled(shown is not None)
 

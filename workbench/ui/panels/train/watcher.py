@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from workbench import core
-from workbench.core.storage import RECIPE
+from workbench.core.storage import RECIPE, data_dir
 from workbench.core.training.history import History, read_history
 from workbench.ui.state import State
 
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from workbench.core.evaluation.ngram import Baselines
 
 _POLL_MILLISECONDS = 1000  # each redraw stalls a training step
+
+
+def came_packed(history: History) -> bool:
+    """A workspace holds a run's curves, but not the checkpoints that it could go on from."""
+    return history.folder.is_relative_to((data_dir() / "workspaces").resolve())
 
 
 class Watcher(QObject):
@@ -34,6 +39,15 @@ class Watcher(QObject):
     @property
     def shown(self) -> History | None:
         return self.histories[0] if self.histories else None
+
+    def name_of(self, history: History) -> str:
+        """The folder of a run that came in a workspace is not named after it, but its model is."""
+        own = (x.name for x in self._state.models if x.run_folder == history.folder and came_packed(history))
+        return next(own, history.folder.name)
+
+    @property
+    def names(self) -> str:
+        return ", ".join(map(self.name_of, self.histories))
 
     def watch(self, folders: list[Path]) -> None:
         self.folders = list(dict.fromkeys(folder.resolve() for folder in folders))

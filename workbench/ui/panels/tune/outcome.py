@@ -61,6 +61,7 @@ class HeadBox(QWidget):
         self.others = QLineEdit(placeholderText="Second text, or answers | to | score")
         self.others.setToolTip("The head reads the prompt, and these after it.")
         self.bars, self._title = Bars(lambda value: f"{value:.2f}", full=None), heading("The head, on the prompt")
+        self.bars.setAccessibleName("The head's scores")
         self._title.setWordWrap(True)
         self.setLayout(column(self._title, self.others, self.bars))
         for signal in (self.others.textChanged, self._state.prompt_changed):

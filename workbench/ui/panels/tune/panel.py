@@ -21,6 +21,7 @@ from workbench.ui.panels.tune.ranking import RankingPage
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, Shown, button, card, column, heading, hint, settings_card, tabs
 from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.controls import Control, Value, typed
 from workbench.ui.widgets.file_box import RECORD_FILES, RECORD_SOURCES, FileBox
 from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.record_form import RecordForm, as_flags
@@ -52,6 +53,8 @@ class TunePanel(ModelPanel):
             Table({"Left out": 0}),
             Table({"What is trained": 0, "Parameters": 0, "Optimizer MB": 0}),
         )
+        self.tokens.setAccessibleName("One record, with the tokens that count coloured")
+        self.costs.setAccessibleName("What each way of tuning trains")
         self.curves, self.steering = RunCurves(self.watcher, tuning=True), Steering(self, self.watcher, self.launcher)
         self.ranking, self.head = RankingPage(self, self._learn_rankings), HeadBox(self)
         self.texts = BeforeAndAfter(self.watcher)
@@ -87,6 +90,25 @@ class TunePanel(ModelPanel):
         for source in (self.launcher, self.watcher):
             source.failed.connect(self.fail)
         self._previewed: object = None
+
+    def controls(self) -> dict[str, Control]:
+        return {
+            "page": self.pages,
+            "tuning": self.form,
+            "reward": Value(self._rewarded_word, self._reward_word, self.reward),
+            **self.curves.controls(),
+            "second_text": self.head.others,
+        }
+
+    def _rewarded_word(self) -> str:
+        """The box may hold a reward model's folder, which is no part of a state."""
+        text = self.reward.box.text().strip()
+        return "" if TuneOptions(reward=text).reward_folder else text
+
+    def _reward_word(self, value: object) -> None:
+        if TuneOptions(reward=(word := typed(value, str)).strip()).reward_folder:
+            raise ValueError("give a word, and not a folder")
+        self.reward.set_path(word)
 
     def _order(self) -> tuple[str, TuneOptions]:
         reward: QLineEdit = self.reward.box
