@@ -98,7 +98,7 @@ def test_stop_saves_and_resume_goes_on_while_another_model_is_open(app, corpus, 
     checkpoint = max((tmp_path / "home" / "runs").glob("*/checkpoints/step-*"))
     stopped_at = int(read_tensors(checkpoint)["optimizer.steps"])
 
-    app.click(train.steering.pause)
+    app.click(app.panel("Train").steering.pause)
     app.until(lambda: app.steps_done > stopped_at + 3)
     app.open_model(tiny_folder)
     listed = app.window.header.models.itemText(0)
@@ -180,6 +180,7 @@ def test_unexported_edits_are_not_lost_unasked(app, tiny, monkeypatch):
 def test_layout_prompt_and_recent_models_come_back(app, tiny_folder):
     app.open_model(tiny_folder)
     app.state.set_prompt("one, two")
+    app.panel("Train")
     app.window.docks.show_panel("Sample", beside=True)
     app.window.close()
     again = Window()
