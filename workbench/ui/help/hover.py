@@ -22,7 +22,7 @@ from shiboken6 import isValid
 from workbench.core.glossary import Term, term_named, terms_of_label
 
 _MOST_TERMS = 4
-_USERS_OWN = re.compile(r"“.*”|\S*[\\_]\S*|\S*/\S*[/.]\w\S*|\S+\.[a-z]\S*", re.S)  # quoted text, and names of files
+_USERS_OWN = re.compile(r"“.*”|“.*|\S*[\\_]\S*|\S*/\S*[/.]\w\S*|\S+\.[a-z]\S*", re.S)  # quoted text, and names of files
 _LONGEST_LABEL = 600
 
 
@@ -87,7 +87,8 @@ class Hover(QObject):
                 self._follow(active.childAt(active.mapFromGlobal(event.globalPosition().toPoint())))
         elif isinstance(event, QHelpEvent) and event.type() == QEvent.Type.ToolTip and isinstance(watched, QWidget):
             label, area = _label_at(watched, event.pos())
-            if len(label) <= _LONGEST_LABEL and (terms := terms_of_label(_USERS_OWN.sub("…", label))):
+            own_words = label if term_named(label) else _USERS_OWN.sub("…", label[:_LONGEST_LABEL])
+            if terms := terms_of_label(own_words):
                 QToolTip.showText(event.globalPos(), _tooltip(watched.toolTip(), terms), watched, area)
                 return True
         return False

@@ -24,7 +24,8 @@ def _entries(step: Step) -> list[tuple[str, str, float]]:
     bars = values = step.values[-1]
     texts = [" → ".join(map(percent, column)) for column in step.values.T.tolist()]  # with a row for each model
     if step.kind == "logits":  # only their differences matter
-        texts, bars = list(map(number, values)), 0.05 + 0.95 * (values - values.min()) / (np.ptp(values) or 1)
+        texts = [f"{value:z.1f}".replace("-", "−") for value in values.tolist()]
+        bars = 0.05 + 0.95 * (values - values.min()) / (np.ptp(values) or 1)
     elif step.kind == "loss":
         texts = [f"{number(values[0])} nats"]
     return list(zip(step.columns, texts, bars.tolist(), strict=True))
