@@ -66,6 +66,21 @@ def look_and_edit(app, shoot, name):
         shoot(f"{name}-{title.lower()}")
 
 
+def lesson(app, shoot):
+    app.window.open("attention")
+    app.settle()
+    (dock := app.window.lessons.dock).follow("induction")
+    app.settle()
+    card = next(iter(dock.page.cards.values()))
+    card.box.setPlainText("Yes. With “tiger”, the head looks at tiger, and the model guesses it.")
+    card.pin.menu().aboutToShow.emit()
+    card.pin.menu().actions()[0].trigger()
+    app.pause(200)
+    dock.page.verticalScrollBar().setValue(card.y() - 230)
+    shoot("lesson")
+    dock.put_away()
+
+
 def walkthrough(app, shoot):
     app.open_model("gpt2")
     app.state.set_prompt("The cat sat on the")
@@ -340,6 +355,7 @@ def main(folder, *tours):
                 tokens,
                 inside,
                 walkthrough,
+                lesson,
                 circuits,
                 features,
                 editing,

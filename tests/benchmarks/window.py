@@ -139,7 +139,7 @@ def walkthrough_steps(_):
     with opened() as (app, application):
         app.open_model("gpt2")
         tokenizer, panel = app.state.model.tokenizer, app.panel("Walkthrough")
-        for count in (64, 128):
+        for count in (64, 1024):
             app.state.set_prompt(tokenizer.decode(tokenizer.encode(next(paragraphs(9000)))[:count]))
             app.settle()
             for zoom in range(3):

@@ -56,6 +56,19 @@ def test_every_link_of_a_shipped_lesson_shows_what_it_says(app, name, request):
         assert not panel.parentWidget().parentWidget().horizontalScrollBar().maximum(), link
 
 
+def test_a_link_brings_the_bars_back_to_the_prompt_after_a_sample(app, tiny_folder, tmp_path):
+    (tmp_path / "a.md").write_text('[go](view:a)\n```view a\npanel = "sample"\n```')
+    app.open_model(tiny_folder)
+    opened(app, tmp_path / "a.md")
+    before = (panel := app.panel("Sample")).shown
+    app.click(panel.start)
+    app.settle()
+    assert panel.shown != before
+    follow(app, "a")
+    assert (panel.shown.candidates[0].id, len(panel.text.tree.branches)) == (before.candidates[0].id, 1)
+    assert panel.shown.chances == pytest.approx(before.chances, abs=1e-5)
+
+
 def test_a_first_start_offers_the_first_lesson_and_the_next_reopens_it(app):
     app.click(app.window.welcome.layout().itemAt(1).widget())
     app.settle()
@@ -100,10 +113,11 @@ def test_hand_out_answer_and_hand_in_between_two_data_folders(app, tiny, tiny_fo
     app.panel("Attention").restore_state({"page": "Lines", "by_value_norm": True})
     app.settle()
     (dock := app.window.lessons.dock).new()
-    for insert in (dock.editor.view.click, dock.editor.view.click, dock.editor.question.click):
+    for insert in (dock.editor.view.click, dock.editor.view.click):
         insert()
         app.settle()
     choose_first(dock.editor.figure)
+    dock.editor.question.click()
     app.click(dock.edit)
     assert dock.lesson.problems == []
     assert sorted(name[:5] for name in dock.lesson.assets) == ["figur", "model"]  # the two views share one model

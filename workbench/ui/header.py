@@ -31,6 +31,7 @@ class Header(QFrame):
         self.models.setPlaceholderText("No model yet")
         self.tokens, self.next = TokenStrip(lines=1), TokenStrip(lines=1, arrows_choose=False)
         self.next.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.tokens.most_lines = 2
         self.tokens.setAccessibleName("The prompt's tokens")
         self.next.setAccessibleName("The likeliest next tokens")
         self.note = label("", "muted", wrap=True)

@@ -146,8 +146,12 @@ class State(QObject):
         self.panel_wanted.emit("Train")
         self.tokenizer_offered.emit(tokenizer_folder)
 
-    def select(self, chosen: bool = True, **parts: int | None) -> None:
-        self.head_is_chosen |= chosen and "head" in parts
+    def select(self, **parts: int | None) -> None:
+        self.head_is_chosen |= "head" in parts
+        self.suggest(**parts)
+
+    def suggest(self, **parts: int | None) -> None:
+        """Select on the user's behalf."""
         parts = {"feature": None, **parts} if "neuron" in parts else parts
         selection = replace(self.selection, **parts)  # type: ignore[arg-type]
         if selection != self.selection:
@@ -161,7 +165,8 @@ class State(QObject):
             ends = {"token": 2**31, "layer": config.layers, "head": config.heads, "neuron": config.mlp_width}
             ends["feature"] = 2**31  # Memory checks it against the dictionary
             fitting = {x: parts[x] for x, end in ends.items() if type(parts.get(x)) is int and 0 <= parts[x] < end}
-            self.select("head" in fitting, **asdict(Selection()) | fitting)
+            self.head_is_chosen = "head" in fitting
+            self.suggest(**asdict(Selection()) | fitting)
 
     def open(self, name: str) -> None:
         device, dtype = self.device, self.dtype

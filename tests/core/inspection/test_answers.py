@@ -24,6 +24,7 @@ def test_contributions_leave_out_the_shift_that_all_logits_share():
 
 def test_numbers_are_compared_where_they_differ_and_reported_whole():
     model, reference = workbench.load(SMOL, dtype="fp32"), load_reference(SMOL)
+    model.memo.put(MEASURED, torch.tensor([model.encode(WAR * 5)[:25]] * 4), "reference-text")  # so none is sampled
 
     def logits_after(text):
         return reference(torch.tensor([model.encode(text)])).logits[0, -1]
@@ -40,9 +41,6 @@ def test_numbers_are_compared_where_they_differ_and_reported_whole():
     with pytest.raises(WorkbenchError, match="differ at no token"):
         inspection.contributions(model, WAR, answer="19", rival="1918")
 
-    model.memo.put(
-        MEASURED, torch.tensor([model.encode(WAR * 5)[:25]] * 4), "reference-text"
-    )  # so that none is sampled
     edited = workbench.edit(model, WAR, subject="Second World War", target="1948", method="neuron", steps=1, force=True)
     assert edited.before.said == "1945"
 

@@ -26,6 +26,8 @@ def install_help(window: Window, menu: QMenu) -> None:
 def _current_place(window: Window) -> str:
     """Of two panels side by side, the one with the keyboard, or else the one that was opened last."""
     docks, focus = window.docks, window.focusWidget()
+    if focus and (lessons := window.findChild(QWidget, "Lesson")) and lessons.isAncestorOf(focus):
+        return "docs/lessons.md"
     focused = [title for title in docks.shown if focus and docks.panels[title].isAncestorOf(focus)]
     titles = focused or docks.shown
     return place_of(titles[-1], docks.panels[titles[-1]]) if titles else CONTENTS

@@ -18,6 +18,7 @@ from workbench.core.errors import WorkbenchError, explain
 from workbench.core.lessons.origin import Origin
 from workbench.core.model.abilities import Ability
 from workbench.core.text.prompts import Special
+from workbench.core.workspace import RESULTS
 from workbench.ui.panels.inputs import Inputs
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, ErrorBanner, button, card, column, hint, label, row
@@ -25,7 +26,6 @@ from workbench.ui.widgets.controls import Control, Value, typed
 from workbench.ui.widgets.when_seen import UpdatedWhenSeen
 
 PICTURE = "picture"  # the kind of job that `look` starts
-RESULTS = "results"  # the key of a state under which a panel keeps what it has computed
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)  # of stored data
 
 

@@ -37,6 +37,7 @@ class TokenStrip(QAbstractScrollArea):
         self.chips: list[Chip] = []
         self.selected: int | None = None
         self._lines, self._break_lines, self._captions = lines, break_lines, captions
+        self.most_lines = lines  # it grows to so many, if its chips need them
         self._arrows_choose = arrows_choose  # if not, Enter does
         self._boxes: list[QRect] = []
         self._shades: Sequence[float] | None = None
@@ -83,14 +84,14 @@ class TokenStrip(QAbstractScrollArea):
             self._boxes.append(box)
             self.chips.append(chip)
         bar, bottom = self.verticalScrollBar(), self._boxes[-1].bottom() + gap if self._boxes else 0
+        if self._lines and self.most_lines:
+            self.setFixedHeight(max(self._lines, min(self.most_lines, -(-bottom // height))) * height)
         follow = bar.value() == bar.maximum()
         bar.setRange(0, max(0, bottom - self.viewport().height()))
         bar.setPageStep(self.viewport().height())
         bar.setSingleStep(height)
         if follow and self._break_lines and self.selected is None and not theme.in_figure:
             bar.setValue(bar.maximum())
-        if self._lines:
-            self.setFixedHeight(self._lines * height)
         if known:  # while text streams, painting takes cores from the model; a scroll repaints by itself
             for index in range(known, len(self._boxes)):
                 self.viewport().update(self.box(index))

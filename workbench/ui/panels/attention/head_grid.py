@@ -38,7 +38,7 @@ class HeadGrid(QWidget):
 
     def figure_size(self, width: int) -> QSize:
         layers, heads = self._levels.shape[:2]
-        return QSize(width, int(theme.px(22) + min(theme.px(56), (width - theme.px(22)) / heads) * layers))
+        return QSize(width, int(theme.px(22) + min(theme.px(110), (width - theme.px(22)) / heads) * layers))
 
     def set_thumbnails(self, thumbnails: Floats) -> None:
         """NaN where a cell is masked."""

@@ -125,7 +125,7 @@ class AttentionPanel(ModelPanel):
             among = "all heads" if layer is None else "this layer's heads"
             self._reasons = {head: f"Of {among}, it adds most to the logit of “{parts.answer}” ({added:+.2f})."}
             if not state.head_is_chosen:
-                state.select(layer=head.layer, head=head.index, chosen=False)
+                state.suggest(layer=head.layer, head=head.index)
             self._look_at_head(model)
 
         self.view = self._asked = None

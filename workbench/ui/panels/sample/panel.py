@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from PySide6.QtWidgets import QLineEdit
 
@@ -8,6 +9,7 @@ from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.core.model.abilities import Ability
 from workbench.core.sampling.options import Distribution, SampleOptions
+from workbench.core.workspace import RESULTS
 from workbench.ui.panels.base import ModelPanel
 from workbench.ui.panels.results import kept_by
 from workbench.ui.panels.sample.chat import ChatPage
@@ -69,6 +71,12 @@ class SamplePanel(ModelPanel):
 
     def results(self) -> dict[str, Value]:
         return {"tree": kept_by(self.text), "comparison": kept_by(self.compare), "chat": kept_by(self.chat)}
+
+    def restore_state(self, stored: dict[str, Any]) -> None:
+        """A view with no samples of its own is about its prompt, so the bars go back there."""
+        if RESULTS not in stored and self.text.current is not None and not self.has_any_job():
+            self.text.return_to_prompt()
+        super().restore_state(stored)
 
     def options(self) -> SampleOptions:
         stops = self.stop.text().replace("\\n", "\n").split("|")

@@ -246,6 +246,13 @@ class TextPage(QWidget):
         self.branches.blockSignals(False)
         self._select(current, token)
 
+    def return_to_prompt(self) -> None:
+        """The branches stay listed, but none is open."""
+        self.branches.setCurrentItem(None)  # type: ignore[call-overload]
+        self.byline.setText("")
+        self._select(None)
+        self.moved.emit()
+
     def _select(self, place: int | None, token: int | None = None) -> None:
         self.current = place
         self.tokens.set_chips([chip_of(each, bool(self.shading.currentIndex())) for each in self._path], token)

@@ -66,11 +66,11 @@ class LivePage(Page):
             button("Prompt", "Show the prompt.", lambda: self.set_text(bench.state.prompt), "quiet"),
             button("File…", "Show a file. You can also drop one on the text.", self._ask_file, "quiet"),
             STRETCH,
-            self.special,
             spacing=SMALL,
         )
         self.copy_ids = button("Copy ids", "Copy all the ids of the tokenizer that the strip shows.", self._copy_ids)
-        self.setLayout(column(tools, (self._grid, 1), self.detail, self.strip, row((self.ids, 1), self.copy_ids)))
+        below = row(self.special, (self.ids, 1), self.copy_ids)
+        self.setLayout(column(tools, (self._grid, 1), self.detail, self.strip, below))
 
         for place, editor in enumerate(self.editors):
             self._show_column(place, place == 0)

@@ -51,8 +51,8 @@ class TrainingPage(Page):
         self._points: dict[str, list[tuple[int, float]]] = {}
         self.copy = CopyCommand()
         self._plotted: Corpus | str | None = None
-        controls = row(self.kind, label("Size"), self.vocab_size, self.start, STRETCH, self.use, self.save, self.copy)
-        self.setLayout(column(controls, self.status, (self.plot, 1)))
+        controls = row(self.kind, label("Size"), self.vocab_size, self.start, STRETCH)
+        self.setLayout(column(controls, self.status, (self.plot, 1), row(self.use, self.save, STRETCH, self.copy)))
         self._enable()
 
     def origin(self) -> Origin:

@@ -128,7 +128,7 @@ class NumbersView(QWidget):
         write(
             painter,
             title,
-            f"{prefix}{step.title}: {step.shape}{part}",
+            f"{prefix}{step.title}: " * bool(prefix or not theme.in_figure) + f"{step.shape}{part}",
             "muted" if prefix else "text",
             bold=not prefix,
             align=Align.AlignLeft,
