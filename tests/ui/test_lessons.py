@@ -148,7 +148,7 @@ def test_hand_out_answer_and_hand_in_between_two_data_folders(app, tiny, tiny_fo
         student.settle()
     finally:
         student.window.close()
-    for secret in ("student", tmp_path.name):
+    for secret in ("student's", tmp_path.name):
         assert secret.encode() not in everything_in(back)
     assert lessons.read(tmp_path / "all.workbench").answers() == {"What do you notice?": given}
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt
+from PySide6.QtGui import QTextCursor
 from PySide6.QtWidgets import QDockWidget, QMenu, QStackedWidget, QWidget
 
 from workbench.core.errors import WorkbenchError, explain
@@ -124,6 +125,8 @@ class LessonDock(QDockWidget):
                 self._read(self.lesson)
         else:
             self.editor.box.setPlainText(self.lesson.text)
+            if not self.lesson.page.views:  # or the end is a view's block, where no link belongs
+                self.editor.box.moveCursor(QTextCursor.MoveOperation.End)
             self._modes.setCurrentWidget(self.editor)
             self.edit.setText("Done")
             self.editor.box.setFocus()
