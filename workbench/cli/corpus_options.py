@@ -8,7 +8,9 @@ import typer
 
 from workbench.cli.options import named_values
 from workbench.core.text.corpus import Cleaning, Corpus, CorpusSource
+from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.text.records import parsed_roles
+from workbench.core.text.task_sets import TASKS
 
 Sources = Annotated[
     list[str], typer.Argument(metavar="CORPUS...", help="Files, folders or hf:NAME:SPLIT; PATH=2 gives one a weight.")
@@ -54,6 +56,11 @@ class CorpusOptions:
     column: Column = None
     clean: Annotated[bool, typer.Option("--clean", help="Drop short, repetitive and duplicate documents.")] = False
     filters: Annotated[str | None, typer.Option("--filters", metavar="NAME=VALUE,...", help=_LIMITS)] = None
+
+    def corpus_or_name(self, sources: list[str]) -> Corpus | str:
+        """The fact world and the built-in tasks go by their names. A file of a task's name comes first."""
+        is_task = sources[0] in TASKS and not Path(sources[0]).exists()
+        return sources[0] if len(sources) == 1 and (sources[0] == FACT_WORLD or is_task) else self.corpus(sources)
 
     def corpus(self, sources: list[str]) -> Corpus:
         cleaning = named_values(Cleaning, self.filters) if self.clean or self.filters else None

@@ -29,12 +29,15 @@ DesignPairs = Annotated[
 @app.command()
 @grouped
 def train(
-    sources: Annotated[list[str] | None, typer.Argument(metavar="CORPUS...", help="Files, folders, or facts.")] = None,
+    sources: Annotated[
+        list[str] | None, typer.Argument(metavar="CORPUS...", help="Files, folders, facts or a task.")
+    ] = None,
     *,
     out: NewFolder,
     options: TrainOptions,
     corpus_options: CorpusOptions,
     tokenizer: Tokenizer = None,
+    task: Annotated[bool, typer.Option("--task", help="CORPUS is one file of prompts with answers.")] = False,
     resume: Annotated[bool, typer.Option(help="Go on from the last checkpoint in --out.")] = False,
     recipe: Annotated[Path | None, typer.Option(help="Repeat the run that this recipe.toml describes.")] = None,
     base: Annotated[str | None, typer.Option("--from", help="Go on from this MODEL's weights.")] = None,
@@ -49,8 +52,11 @@ def train(
     dtype: Dtype = "auto",
     as_json: Json = False,
 ) -> None:
-    """Train a model. The CORPUS named facts is the built-in fact world."""
-    options = replace(options, tokenizer=tokenizer, design=named_values(Design, design_pairs))
+    """Train a model. The CORPUS named facts is the built-in fact world.
+
+    The built-in tasks are modular-addition, sorting, copying, addition, addition-scratchpad and addition-calculator.
+    """
+    options = replace(options, task=task, tokenizer=tokenizer, design=named_values(Design, design_pairs))
     is_main = os.environ.get("RANK", "0") == "0"
     if sum(map(bool, (resume, recipe, base, branch))) > 1 or (plan and (resume or recipe or branch or not sources)):
         raise WorkbenchError("Give one of --resume, --recipe, --from and --branch; --plan needs a new run's corpus.")
@@ -58,7 +64,7 @@ def train(
         raise WorkbenchError("--patch needs the model that --from names.")
     if any("=>" not in each for each in pin or ()):
         raise WorkbenchError("Write a pin as PROMPT=>ANSWER.")
-    corpus = FACT_WORLD if sources == [FACT_WORLD] else corpus_options.corpus(sources) if sources else None
+    corpus = corpus_options.corpus_or_name(sources) if sources else None
     pins = tuple((each.rpartition("=>")[0].strip(), each.rpartition("=>")[2].strip()) for each in pin or ())
     with watching(quiet=not is_main) as on_event:
         start = api.load(base, device=device, on_event=on_event) if base else None
@@ -99,6 +105,9 @@ def train(
             val_loss=run.val_loss,
             context=run.context,
             recall=run.recall,
+            accuracy=run.accuracy,
+            memorized_at=run.memorized_at,
+            generalized_at=run.generalized_at,
             path=str(run.folder),
         )
 

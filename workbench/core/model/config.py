@@ -37,7 +37,7 @@ class ModelConfig:
     heads: int
     kv_heads: int
     head_width: int
-    mlp_width: int
+    mlp_width: int  # 0 in a model that has attention only
     positions: Literal["learned", "sinusoidal", "relative", "rotary", "alibi"] = "rotary"
     rotary_fraction: float = 1.0
     rotary_base: float = 10000.0
@@ -153,8 +153,8 @@ def _spelled(value: Any) -> str:
 
 def _check_fields(design: ModelConfig | LayerDesign) -> None:
     for each in fields(design):
-        if not _is_valid(getattr(design, each.name), each.type):
-            raise WorkbenchError(f"The model's {each.name} cannot be {getattr(design, each.name)!r}.")
+        if not _is_valid(value := getattr(design, each.name), each.type) and (each.name, value) != ("mlp_width", 0):
+            raise WorkbenchError(f"The model's {each.name} cannot be {value!r}.")
 
 
 def _is_valid(value: Any, kind: Any) -> bool:

@@ -249,6 +249,17 @@ def character_tokenizer(texts: Iterable[str], end_token: bool = False) -> Charac
     return CharacterTokenizer(backend, "char")
 
 
+def number_tokenizer(count: int, signs: str) -> JsonTokenizer:
+    """Each number below `count` is one token, whose id is that number."""
+    vocabulary = {token: n for n, token in enumerate([*map(str, range(count)), *signs, "[UNK]"])}
+    model = tokenizers.models.WordLevel(vocabulary, unk_token="[UNK]")
+    backend = tokenizers.Tokenizer(model)
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Split(tokenizers.Regex(r"\d+|\D"), "isolated")
+    backend.decoder = tokenizers.decoders.Fuse()
+    backend.add_special_tokens([END_OF_TEXT])
+    return JsonTokenizer(backend, "numbers")
+
+
 def byte_tokenizer(end_token: bool = False) -> JsonTokenizer:
     backend = _plain_backend(BYTE_ALPHABET)
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)

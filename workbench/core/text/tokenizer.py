@@ -62,10 +62,9 @@ class Tokenizer(ABC):
 
     def can_spell(self, text: str) -> bool:
         try:
-            self.encode(text)
+            return self.unknown_id not in self.encode(text)
         except WorkbenchError:
             return False
-        return True
 
     @cached_property
     def space(self) -> str:

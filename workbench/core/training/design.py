@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from workbench.core.errors import WorkbenchError
 from workbench.core.model.config import ModelConfig
 from workbench.core.settings import Checked, one_of, setting
 
@@ -33,6 +34,10 @@ class Design(Checked):
     activation: str | None = one_of(
         None, "Activation", "Of the feed-forward layers.", "gelu", "relu", "relu_squared", "swiglu"
     )
+    heads: int | None = setting(None, "Heads", "In each layer. They share the width evenly.", 1, 256)
+    mlp_width: int | None = setting(
+        None, "Neurons", "The width of each feed-forward layer. With 0, the model has attention only.", 0, 65536
+    )
     kv_heads: int | None = setting(
         None, "KV heads", "Fewer than there are heads gives grouped-query attention.", 1, 256
     )
@@ -45,16 +50,19 @@ class Design(Checked):
         chosen = _PRESETS[self.preset] | {name: value for name, value in asdict(self).items() if value is not None}
         gpt, gated, experts = self.preset.startswith("gpt"), chosen["activation"] == "swiglu", self.experts or 1
         neurons = (8 * width // 3 if gated else 4 * width) // (8 * experts) * 8 * experts  # equal weights either way
+        heads = self.heads or width // HEAD_WIDTH
+        if width % heads:
+            raise WorkbenchError(f"A width of {width} cannot be shared evenly among {heads} heads.")
         activations: dict[str, Any] = {"gelu": "gelu_tanh", "swiglu": "silu"}
         return ModelConfig(
             vocab_size=vocab_size,
             context=context,
             layers=layers,
             width=width,
-            heads=width // HEAD_WIDTH,
-            kv_heads=self.kv_heads or width // HEAD_WIDTH,
-            head_width=HEAD_WIDTH,
-            mlp_width=max(neurons, experts),
+            heads=heads,
+            kv_heads=self.kv_heads or heads,
+            head_width=width // heads,
+            mlp_width=max(neurons, experts) if self.mlp_width is None else self.mlp_width,
             positions=chosen["positions"],
             rotary_interleaved=chosen["positions"] == "rotary",
             norm=chosen["norm"],

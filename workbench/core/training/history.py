@@ -15,6 +15,8 @@ AXES = ("step", "tokens", "seconds")
 UNITS = ("nats per token", "perplexity", "bits per byte")
 _COLUMNS = ("step", "loss", "learning_rate", "gradient_norm", "seconds")
 _OVERFIT_NATS = 0.03
+TRAINING_ACCURACY, HELD_OUT_ACCURACY = "training accuracy", "held-out accuracy"  # of a task, at checkpoints
+_KNOWN = 0.99
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,19 @@ class History:
     def best(self) -> Metrics | None:
         return min(self.validated, key=lambda each: each.val_loss or 0, default=None)
 
+    def at_checkpoints(self, score: str) -> dict[int, float]:
+        return {each.step: scores[score] for each in self.validated if score in (scores := each.val_scores or {})}
+
+    def known_at(self, accuracy: str) -> int | None:
+        return next((step for step, share in self.at_checkpoints(accuracy).items() if share >= _KNOWN), None)
+
     @property
     def overfitting(self) -> str | None:
+        if self.recipe.task:
+            last = (self.validated[-1].val_scores if self.validated else None) or {}
+            trained_on, held_out = last.get(TRAINING_ACCURACY, 0), last.get(HELD_OUT_ACCURACY, 0)
+            told = f"It has memorised: {trained_on:.0%} of the training answers are right, and {held_out:.0%} held out."
+            return told if trained_on > 0.9 and held_out < trained_on - 0.3 else None
         best, losses = self.best, self.columns["loss"]
         if not best or (self.validated[-1].val_loss or 0) < (best.val_loss or 0) + _OVERFIT_NATS:
             return None

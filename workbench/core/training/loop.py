@@ -21,6 +21,7 @@ from workbench.core.training.run_folder import RunFolder
 
 MOST_STEPS_BETWEEN = 500
 _SNAPSHOT_SECONDS, _SNAPSHOT_STEPS = 4.0, 10  # both must pass, so that looking stays cheap beside training
+_TASK_SNAPSHOT_SECONDS = 1.0  # such a run is over in seconds
 
 
 def model_of(
@@ -96,7 +97,8 @@ class Loop:
         self._snapshot, self._save = keeper.current, keeper.save
         self._writes = trainer.ranks.is_main
         self._best, self._began = math.inf, 0.0
-        self._keeps_last = (trainer.recipe.tuning or {}).get("keep") == "last" or bool(trainer.recipe.features)
+        recipe = trainer.recipe  # a task's held-out loss may rise for long before it falls
+        self._keeps_last = (recipe.tuning or {}).get("keep") == "last" or bool(recipe.features or recipe.task)
         self._unwritten: Metrics | None = None
 
     def run(self, plan: Plan, learning_rate: float | None, steps: int | None) -> Job[None]:
@@ -117,7 +119,8 @@ class Loop:
                         and time.perf_counter() > snapshot_at[0]
                         and trainer.steps_done > snapshot_at[1]
                     ):
-                        snapshot_at = time.perf_counter() + _SNAPSHOT_SECONDS, trainer.steps_done + _SNAPSHOT_STEPS
+                        pause = _TASK_SNAPSHOT_SECONDS if trainer.recipe.task else _SNAPSHOT_SECONDS
+                        snapshot_at = time.perf_counter() + pause, trainer.steps_done + _SNAPSHOT_STEPS
                         yield Snapshot(self._snapshot())
             except GeneratorExit:
                 if trainer.ranks.count == 1:  # ranks would not all stop at the same step

@@ -31,9 +31,10 @@ class Optimizer:
         uses_muon = recipe.optimizer == "muon"
         for name, parameter in parameters.items():
             is_matrix = name.startswith("blocks.") and parameter.ndim == 2
-            self._matrices += [parameter] * is_matrix
+            if is_matrix or (recipe.decays_embeddings and parameter.ndim == 2):
+                self._matrices.append(parameter)
             self.state[f"mean.{name}"] = torch.zeros_like(parameter, requires_grad=False)
-            if is_matrix and uses_muon and ".router." not in name:
+            if is_matrix and uses_muon and ".router." not in name and parameter.numel():
                 self._by_shape[parameter.shape][name] = parameter
                 continue
             self.state[f"square.{name}"] = torch.zeros_like(parameter, requires_grad=False)

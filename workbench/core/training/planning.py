@@ -20,6 +20,7 @@ from workbench.core.text.corpus import Corpus, Survey, usable_survey
 from workbench.core.text.fact_world import FACT_WORLD, invent_facts, told_file
 from workbench.core.text.facts import Fact
 from workbench.core.text.json_tokenizer import JsonTokenizer
+from workbench.core.text.task_sets import TASKS
 from workbench.core.text.token_store import Split, encode_corpus
 from workbench.core.text.tokenizer import Tokenizer
 from workbench.core.text.tokenizer_training import learn_vocabulary, sample_passages
@@ -55,8 +56,8 @@ _TEXT_RATES = 0.03, 2.0  # the learning rate, and the embeddings' share of it
 _FACT_RATES = 0.012, 0.05
 _FACT_DECAY = 0.2  # at a higher rate and without decay, edits of some seeds' models fail
 _BPE_SIZE = 2048
-_GOING_ON_SHARE = 0.2  # of the learning rate, for a model that already knows much
-_CHECKPOINT_MB = 500
+GOING_ON_SHARE = 0.2  # of the learning rate, for a model that already knows much
+CHECKPOINT_MB = 500
 CHECKPOINTS = 12
 FINAL_VALIDATION_TOKENS = 2**18
 
@@ -75,6 +76,8 @@ class Material:
 def prepare(corpus: Corpus | str | Path, options: TrainOptions, base: Model | None = None) -> Job[Material]:
     if base := base and base.without_head():
         base.network.require("Training", Ability.CAUSAL)
+    if options.held_out:
+        raise WorkbenchError("A held-out share is a setting of tasks. Of a text, the last tenth is held out.")
     seed, facts, title = options.seed or 0, [], corpus_name(corpus)
     if corpus == FACT_WORLD:
         facts = invent_facts(seed)
@@ -110,7 +113,7 @@ def _warrants_bpe(surveyed: Survey) -> bool:
 
 
 def corpus_name(corpus: Corpus | str | Path) -> str:
-    return FACT_WORLD if corpus == FACT_WORLD else Corpus.of(corpus).name
+    return corpus if isinstance(corpus, str) and corpus in (FACT_WORLD, *TASKS) else Corpus.of(corpus).name
 
 
 def plan(material: Material, options: TrainOptions, device: torch.device, bf16: bool, timed: bool = False) -> Job[Plan]:
@@ -124,12 +127,12 @@ def plan(material: Material, options: TrainOptions, device: torch.device, bf16: 
         sizes = [(_FACT_SIZE, 0)]
     steps = options.steps or (_FACT_STEPS if material.facts and not options.seconds else None)
 
-    def time_step(recipe: Recipe, compiled: bool = False) -> Job[float]:
+    def step_time(recipe: Recipe, compiled: bool = False) -> Job[float]:
         weights = material.base.merged_weights() if material.base else None
         trainer = Trainer(recipe, material.split.train, Ranks(device, join=False), bf16, weights)
         if compiled:
             yield from trainer.compile()
-        return (yield from _time_step(trainer))
+        return (yield from time_step(trainer))
 
     if steps:  # the clock has no say, so the same command gives the same model
         fitting = [
@@ -138,7 +141,7 @@ def plan(material: Material, options: TrainOptions, device: torch.device, bf16: 
             if steps >= least
         ]
         best = _recipe(material, options, fitting[-1], steps)
-        return describe(best, tokens, device, bf16, steps * (yield from time_step(best)) if timed else None)
+        return describe(best, tokens, device, bf16, steps * (yield from step_time(best)) if timed else None)
 
     def affordable(recipe: Recipe, step_seconds: float) -> int:
         """Steps that leave time for the checkpoints' and the final validation, at a third of a step's cost a token."""
@@ -155,15 +158,15 @@ def plan(material: Material, options: TrainOptions, device: torch.device, bf16: 
             too_slow = best.steps * _step_cost(best) / _step_cost(trial) < least
             if too_slow or trial.model.block_parameters > 10 * tokens or memory_needed(trial) > free_bytes(device):
                 break
-        step_seconds = yield from time_step(trial)
+        step_seconds = yield from step_time(trial)
         best = _recipe(material, options, size, affordable(trial, step_seconds))
         if bool(best.dropout) != bool(trial.dropout):  # which slows a step
-            step_seconds = yield from time_step(best)
+            step_seconds = yield from step_time(best)
             best = replace(best, steps=affordable(best, step_seconds))
         if size.context * 20 > tokens:
             break
     if not timed and worth_compiling(best, Ranks(device)):  # the run then reuses what is compiled here
-        step_seconds = yield from time_step(best, compiled=True)
+        step_seconds = yield from step_time(best, compiled=True)
         best = replace(best, steps=max(best.steps, affordable(best, step_seconds)))
     return describe(best, tokens, device, bf16, best.steps * step_seconds)
 
@@ -177,13 +180,16 @@ def validation_sample(recipe: Recipe) -> int:
     return min(2**16, 6 * recipe.step_tokens)
 
 
+def check_going_on(base: Model, options: TrainOptions, context: int) -> None:
+    if options.layers or options.width or options.design != Design() or context > base.network.config.context:
+        raise WorkbenchError(f"Going on from {base.name} keeps its design, size and longest context.")
+
+
 def _recipe(material: Material, options: TrainOptions, size: _Size, steps: int) -> Recipe:
     """The recipe for this size and length, wherever the user has not said otherwise."""
     context, base = options.context or size.context, material.base
-    if base and (
-        options.layers or options.width or options.design != Design() or context > base.network.config.context
-    ):
-        raise WorkbenchError(f"Going on from {base.name} keeps its design, size and longest context.")
+    if base:
+        check_going_on(base, options, context)
     shape = material.tokenizer.vocab_size, context, options.layers or size.layers, options.width or size.width
     model = base.network.config if base else options.design.config(*shape)
     train, validation = len(material.split.train), len(material.split.validation)
@@ -211,11 +217,11 @@ def _recipe(material: Material, options: TrainOptions, size: _Size, steps: int) 
         context=context,
         batch=batch,
         optimizer=optimizer,
-        learning_rate=options.learning_rate or rate * (_GOING_ON_SHARE if base else 1),
+        learning_rate=options.learning_rate or rate * (GOING_ON_SHARE if base else 1),
         embedding_share=min(embedding_share, 0.33) if model.tied else embedding_share,  # then it is the head too
         dropout=strength if options.dropout is None else options.dropout,
         weight_decay=decay if options.weight_decay is None else options.weight_decay,
-        checkpoint_mb=options.checkpoint_mb or _CHECKPOINT_MB,
+        checkpoint_mb=options.checkpoint_mb or CHECKPOINT_MB,
         model=model,
     )
 
@@ -224,7 +230,7 @@ def _step_cost(recipe: Recipe) -> int:
     return recipe.step_tokens * (recipe.model.block_parameters + recipe.model.vocab_size * recipe.model.width)
 
 
-def _time_step(trainer: Trainer) -> Job[float]:
+def time_step(trainer: Trainer) -> Job[float]:
     """The first steps warm up and, on CUDA, capture. Quick steps are timed more often."""
     warm_up = 4 if trainer.device.type == "cuda" else 1
     times: list[float] = []

@@ -52,6 +52,10 @@ class TrainOptions(Checked):
     checkpoint_mb: int | None = setting(
         None, "Checkpoint MB", "Older checkpoints are thinned out to fit this.", 1, 10**7
     )
+    held_out: float | None = setting(
+        None, "Held-out share", "Of a task: the share of its prompts that are never trained on.", 0.001, 0.999
+    )
+    task: bool = False  # the file holds prompts with answers, and not text to continue
     tokenizer: str | None = None
     design: Design = field(default_factory=Design)
 
@@ -60,7 +64,7 @@ class TrainOptions(Checked):
         if self.seconds and self.steps:
             raise WorkbenchError("Give a time budget or a number of steps, not both.")
         if self.width and self.width % HEAD_WIDTH:
-            raise WorkbenchError(f"Width must be a multiple of {HEAD_WIDTH}, the width of one head.")
+            raise WorkbenchError(f"Width must be a multiple of {HEAD_WIDTH}, the usual width of a head.")
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,8 @@ class Recipe:
     """With the run's tokens, this determines every step."""
 
     corpus: str
+    task: str | None = None  # a built-in task's name, or "own"; `context` is then the longest prompt and answer
+    held_out: float | None = None
     tokenizer: str
     documents: int  # with more than one, each ends in the end token
     base: str | None = None  # the model that the run goes on from
@@ -92,6 +98,7 @@ class Recipe:
     embedding_share: float  # the embeddings' learning rate, as a share of `learning_rate`
     dropout: float
     weight_decay: float
+    decays_embeddings: bool | None = None  # and the output head, as well as the blocks' matrices
     checkpoint_mb: int
     changes: tuple[Change, ...] = ()
     tuning: dict[str, Any] | None = None  # a tuning run's options; `context` is then a record's mean length
@@ -189,10 +196,10 @@ class Plan:
         time = f" and {self.seconds:,.0f} s" if self.seconds else ""
         text = (
             f"{model.layers} layers of width {model.width}: {model.parameters:,} parameters ({parts}). "
-            f"{recipe.last_step:,} steps, {tokens:,} tokens ({tokens / self.train_tokens:.2g} epochs), "
+            f"{recipe.last_step:,} steps, {tokens:,} tokens ({float(f'{tokens / self.train_tokens:.2g}'):g} epochs), "
             f"about {self.memory / 1e6:,.0f} MB{time} on {self.placement}."
         )
-        small = self.train_tokens < _TOO_FEW_TOKENS and not recipe.base
+        small = self.train_tokens < _TOO_FEW_TOKENS and not (recipe.base or recipe.task)
         return text + " This is little text to learn from scratch: go on from a trained model instead." * small
 
 
@@ -229,9 +236,18 @@ class Trained:
     context: int
     recall: float | None  # on the fact world: the share of facts and phrasings answered right
     kept_step: int | None = None  # whose weights `model` has
+    # Of a task: the share of held-out answers that are wholly right, and the first checkpoints at which 99% were.
+    accuracy: float | None = None
+    memorized_at: int | None = None  # of those that it trains on
+    generalized_at: int | None = None
 
     @property
     def summary(self) -> str:
+        if self.accuracy is not None:
+            reached = {"its training set": self.memorized_at, "the held-out set": self.generalized_at}
+            when = " and ".join(f"of {side} at step {step:,}" for side, step in reached.items() if step)
+            right = f"After {self.steps:,} steps, {self.accuracy:.1%} of the held-out answers are right."
+            return right + f" It first knew 99% {when}." * bool(when)
         recall = "" if self.recall is None else f" It recalls {self.recall:.1%} of its facts, over all phrasings."
         kept = f"Kept step {self.kept_step:,}" if self.kept_step else "No step beat the start, so the run kept step 0"
         return f"{kept} of {self.steps:,}, with a validation loss of {self.val_loss:.4f}.{recall}"

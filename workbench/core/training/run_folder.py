@@ -25,13 +25,15 @@ from workbench.core.storage import (
 )
 from workbench.core.text.fact_files import FACTS_FILE, read_facts
 from workbench.core.text.facts import Fact
+from workbench.core.text.task_sets import TASK_FILES
 from workbench.core.text.token_store import SPLIT_FILES, Split
 from workbench.core.training.recipe import Metrics, Recipe
+from workbench.core.training.task_rows import SPANS
 
 _METRICS = "metrics.jsonl"
 START = "start.safetensors"  # the weights of the model that the run goes on from
 EXAMPLES, BEFORE, REWARD_WEIGHTS = "examples.json", "before.json", "reward.safetensors"  # of a tuning run
-_TEXTS = (*SPLIT_FILES, FACTS_FILE, EXAMPLES)
+_TEXTS = (*SPLIT_FILES, FACTS_FILE, EXAMPLES, *TASK_FILES, SPANS)
 _MATERIAL = (*_TEXTS, "tokenizer.json", "tokenizer_config.json", START, BEFORE, REWARD_WEIGHTS)  # a branch's
 RECORD = (*_TEXTS, _METRICS)  # what the panels read of a run, beside its model and recipe
 

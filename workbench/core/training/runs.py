@@ -18,6 +18,7 @@ from workbench.core.model.tensor_files import read_tensors, write_tensors
 from workbench.core.storage import RECIPE, atomic_folder, require_unused
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.fact_files import FACTS_FILE, write_facts
+from workbench.core.text.task_sets import TASKS
 from workbench.core.text.token_store import SPLIT_FILES
 from workbench.core.training.design import Design
 from workbench.core.training.loop import Loop, ModelKeeper, model_of
@@ -26,9 +27,15 @@ from workbench.core.training.pretraining import Pretraining
 from workbench.core.training.ranks import Ranks
 from workbench.core.training.recipe import Controls, Plan, Recipe, Trained, TrainOptions
 from workbench.core.training.run_folder import START, RunFolder, read_recipe
+from workbench.core.training.task_planning import plan_task, prepare_task
+from workbench.core.training.task_runs import create_task_run, learn_task
 from workbench.core.training.trainer import Trainer, uses_bf16, worth_compiling
 
 AnyCorpus = Corpus | str | Path
+
+
+def _is_task(corpus: AnyCorpus, options: TrainOptions) -> bool:
+    return options.task or (isinstance(corpus, str) and corpus in TASKS and not Path(corpus).exists())
 
 
 def plan_run(
@@ -36,6 +43,9 @@ def plan_run(
 ) -> Job[Plan]:
     """What `train` would do, without doing it."""
     where = choose_device(device)
+    if _is_task(corpus, options):
+        material = yield from prepare_task(corpus, options, base)
+        return (yield from plan_task(material, options, where, uses_bf16(dtype, where), timed=True))
     return (yield from plan((yield from prepare(corpus, options, base)), options, where, uses_bf16(dtype, where), True))
 
 
@@ -44,6 +54,8 @@ def pretrain(
 ) -> Job[Trained]:
     """From where the run stands, with any new rate and length in `changes`."""
     recipe = run.recipe()
+    if recipe.task:
+        return (yield from learn_task(run, ranks, bf16, controls, seconds, changes))
     learner = Pretraining(run, ranks, bf16)
     if worth_compiling(recipe, ranks):
         yield from learner.compile()
@@ -86,9 +98,12 @@ def create_run(
             raise WorkbenchError("A tuning run is repeated from its own folder, with no corpus given.")
         corpus = corpus or recipe.corpus
         base = (yield from open_model(recipe.base, str(device))) if recipe.base else None
-        options = TrainOptions(seed=recipe.seed, tokenizer=None if base else recipe.tokenizer)
+        tokenizer = None if base or recipe.tokenizer == "numbers" else recipe.tokenizer
+        options = TrainOptions(seed=recipe.seed, tokenizer=tokenizer, held_out=recipe.held_out, task=bool(recipe.task))
     if corpus is None:
         raise WorkbenchError("Give a corpus to train on.")
+    if _is_task(corpus, options):
+        return (yield from create_task_run(run, corpus, options, recipe, base, device, bf16))
     material, seconds = (yield from prepare(corpus, options, base)), None
     if recipe is None:
         planned = yield from plan(material, options, device, bf16)
@@ -124,7 +139,11 @@ def check_resumable(recipe: Recipe, corpus: AnyCorpus | None, options: TrainOpti
     ):
         raise WorkbenchError("A resume cannot change the run's design.")
     for name, value in asdict(options).items():
-        if name not in ("steps", "learning_rate") and value is not None and value != recipe.flat.get(name, value):
+        if (
+            name not in ("steps", "learning_rate", "task")
+            and value is not None
+            and value != recipe.flat.get(name, value)
+        ):
             raise WorkbenchError(f"This run's {name} is {recipe.flat[name]}, and a resume cannot change it.")
 
 

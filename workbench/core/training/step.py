@@ -26,10 +26,21 @@ def next_token_loss(
 ) -> tuple[Tensor, Tensor]:
     """The loss on ids [B, T + 1], in nats per token, and the objective, which adds any penalty to it."""
     inputs, targets = batch[:, :-1], batch[:, 1:]  # each position's target is the token after it
+    return prediction_loss(network, inputs, targets, dropout, mask, bf16)
+
+
+def prediction_loss(
+    network: nn.Module, inputs: Tensor, targets: Tensor, dropout: float, mask: Tensor | None, bf16: bool
+) -> tuple[Tensor, Tensor]:
+    """`targets` are those of the last positions. A task leaves out its prompts by giving them a target of -100."""
     imbalances: list[Tensor] = []  # a mixture of experts reports how unevenly each layer used them
-    with torch.autocast(batch.device.type, torch.bfloat16, bf16, cache_enabled=False):  # the weights stay fp32
-        logits = network(inputs, Pass(dropout=dropout, mask=mask, on_imbalance=imbalances.append))
-    loss = functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").mean()
+    with torch.autocast(inputs.device.type, torch.bfloat16, bf16, cache_enabled=False):  # the weights stay fp32
+        logits = network(
+            inputs, Pass(dropout=dropout, mask=mask, on_imbalance=imbalances.append), slice(-targets.shape[1], None)
+        )
+    loss = (
+        functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").sum() / (targets >= 0).sum()
+    )
     return loss.detach(), loss + _BALANCE_WEIGHT * sum(imbalances)
 
 

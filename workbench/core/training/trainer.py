@@ -128,7 +128,7 @@ class Trainer:
 
     def step(self) -> tuple[float, float, dict[str, float] | None]:
         """Make one update. Returns the batch's loss before it, and the gradient's norm."""
-        self._batch.copy_(batch_at(self._ids, self.recipe, self.steps_done)[self.ranks.rank :: self.ranks.count])
+        self._batch.copy_(self._next_batch()[self.ranks.rank :: self.ranks.count])
         self._optimizer.rate.fill_(self.recipe.rate(self.steps_done))
         with self._own_randomness():
             if self._captured:
@@ -141,6 +141,9 @@ class Trainer:
             self._captured = None
         loss, norm = self._report.tolist()
         return loss, norm, None
+
+    def _next_batch(self) -> Tensor:
+        return batch_at(self._ids, self.recipe, self.steps_done)
 
     def _learn(self, update: Callable[[], None]) -> tuple[Tensor, Tensor]:
         forward = partial(self._loss, self._forward, self._batch, self.recipe.dropout, self._lines_apart(), self._bf16)
