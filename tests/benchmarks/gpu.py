@@ -14,6 +14,7 @@ from tests.benchmarks.timing import timed
 from tests.support import edit_scores, save_tiny
 from workbench import core, training
 from workbench.core.events import Fallback, drain
+from workbench.core.model.cuda_graphs import CapturedStep
 from workbench.core.text.fact_files import read_facts
 from workbench.core.training.recipe import Metrics
 
@@ -120,6 +121,20 @@ def undisturbed(scratch):
     yield f"loss {alone.val_loss:.5f} alone, {busy.val_loss:.5f} disturbed; same weights: {same}; samples: {texts}"
 
 
+def failed_capture(scratch):
+    """A step that waits for the GPU cannot be captured. Runs after it, which draw random numbers, must still work."""
+    total = torch.zeros(1, device="cuda")
+    captured = CapturedStep([total], eager_steps=1)
+    for _ in range(3):
+        captured.run(lambda: total.add_(1).item())
+    torch.cuda.empty_cache()
+    events, options = [], {"steps": 8, "dropout": 0.1, "device": "cuda"}
+    run = workbench.train(write_corpus(scratch), scratch / "after", on_event=events.append, **options)
+    told = [x.text for x in events if isinstance(x, Fallback)]
+    yield f"a graph {captured.failure}; {total.item():.0f} of 3 steps ran"
+    yield f"the next run reaches {run.val_loss:.3f} {told}"
+
+
 def fact_world(scratch):
     seconds, run = timed(lambda: workbench.train("facts", scratch / "facts", device="cuda"))
     yield f"fact world in {seconds:.1f} s, recall {run.recall:.1%}"
@@ -136,7 +151,7 @@ def doctor(_):
 
 def beside_the_cpu(scratch):
     yield card()
-    for check in (doctor, designs_beside_the_cpu, undisturbed, fact_world):
+    for check in (doctor, designs_beside_the_cpu, undisturbed, failed_capture, fact_world):
         yield from check(scratch)
     for family, dtype in CASES:
         yield from jobs_beside_the_cpu(scratch, family, dtype)
