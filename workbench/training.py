@@ -10,16 +10,22 @@ __all__ = [
     "Controls",
     "Design",
     "TrainOptions",
+    "accuracy_by_length",
+    "attempts",
     "baselines",
     "branch",
     "open_checkpoint",
     "plan",
     "read_history",
     "scaling_law",
+    "spectrum",
 ]
 
 plan = blocking(core.plan_run)
 scaling_law = blocking(core.scaling_law)
 baselines = core.run_baselines
+attempts = blocking(core.task_attempts)
+accuracy_by_length = blocking(core.accuracy_by_length)
+spectrum = core.embedding_spectrum
 branch = core.branch
 open_checkpoint = core.open_checkpoint

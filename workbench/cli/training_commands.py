@@ -9,7 +9,7 @@ import typer
 
 from workbench import api, core
 from workbench.cli.corpus_options import CorpusOptions, Sources
-from workbench.cli.options import Device, Dtype, Json, NewFolder, from_setting, grouped, named_values
+from workbench.cli.options import Device, Dtype, Json, ModelOptions, NewFolder, from_setting, grouped, named_values
 from workbench.cli.output import report, table, watching
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import drain
@@ -110,6 +110,32 @@ def train(
             generalized_at=run.generalized_at,
             path=str(run.folder),
         )
+
+
+@app.command()
+@grouped
+def skill(
+    model: ModelOptions,
+    step: Annotated[int | None, typer.Option(help="Look at this checkpoint of the run.")] = None,
+    frequency: Annotated[int | None, typer.Option(help="Of the circle; by default the strongest.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a run made of its task: accuracy by length, or the Fourier spectrum of modular addition."""
+    with model.running() as (opened, run):
+        opened = opened if step is None else core.open_checkpoint(opened.source, step, str(opened.network.device))
+        attempts = run(core.task_attempts(opened, 5))
+        found = core.embedding_spectrum(opened, frequency) if core.has_spectrum(opened) else None
+        lengths = None if found else run(core.accuracy_by_length(opened))
+    tried = [(x.problem.prompt, x.written, x.right, x.held_out) for x in attempts]
+    text = table(("Prompt", "It writes", "Right", "Held out"), tried)
+    if found:
+        strongest = sorted(enumerate(found.shares.tolist(), 1), key=lambda each: -each[1])[:8]
+        text += "\n\n" + table(("Frequency", "Share of the variance"), strongest)
+    if lengths:
+        rows = list(zip(lengths.lengths, lengths.accuracy, lengths.counts, strict=True))
+        text += f"\n\n{table((lengths.unit.capitalize(), 'Accuracy', 'Problems'), rows)}"
+        text += f"\nIt was trained on lengths up to {lengths.longest_trained}."
+    report(as_json, text, attempts=attempts, spectrum=found, by_length=lengths)
 
 
 @app.command()

@@ -93,6 +93,10 @@ from .training.example_prompt import example_prompt as example_prompt
 from .training.runs import branch as branch
 from .training.runs import plan_run as plan_run
 from .training.scaling import scaling_law as scaling_law
+from .training.task_views import accuracy_by_length as accuracy_by_length
+from .training.task_views import embedding_spectrum as embedding_spectrum
+from .training.task_views import has_spectrum as has_spectrum
+from .training.task_views import task_attempts as task_attempts
 from .tuning.peft_export import export_peft as export_peft
 from .tuning.runs import is_reward_model as is_reward_model
 from .tuning.runs import judge as judge

@@ -35,6 +35,10 @@ class TaskSet:
             (folder / name).write_bytes("".join(lines).encode())
 
 
+def is_task_run(folder: Path | None) -> bool:
+    return bool(folder and (folder / HELD_OUT).is_file())
+
+
 def read_problems(path: Path, limit: int | None = None) -> list[Problem]:
     """One of a run's own files."""
     try:

@@ -75,7 +75,9 @@ def prepare_task(source: Corpus | str | Path, options: TrainOptions, base: Model
         name, task = corpus.name, OWN_TASK
         problems = split((yield from _own_problems(corpus)), options.held_out or _HELD_OUT, options.seed or 0)
     tokenizer = yield from _tokenizer(task, problems, options, base)
-    rows = yield from _rows(problems, tokenizer, base.end_ids if base and base.end_ids else tokenizer.end_ids)
+    usual, end_ids = problems.train + problems.held_out, base.end_ids if base and base.end_ids else tokenizer.end_ids
+    every = yield from encode_problems(usual + problems.longer, tokenizer, end_ids)  # the longer ones set the width
+    rows = Rows(every.ids[: len(usual)], every.spans[: len(usual)], len(problems.train))
     return TaskMaterial(name, task, problems, tokenizer, rows, base)
 
 
@@ -107,10 +109,10 @@ def _tokenizer(task: str, problems: TaskSet, options: TrainOptions, base: Model 
     return tokenizer
 
 
-def _rows(problems: TaskSet, tokenizer: JsonTokenizer, end_ids: tuple[int, ...]) -> Job[Rows]:
+def encode_problems(every: list[Problem], tokenizer: JsonTokenizer, end_ids: tuple[int, ...]) -> Job[Rows]:
     if not end_ids:
         raise WorkbenchError(f"{tokenizer.name} has no end token, which a task needs to end each answer.")
-    encoded, every = [], [*problems.train, *problems.held_out, *problems.longer]
+    encoded = []
     for done, (prompt, answer) in enumerate(every):
         ids = [*tokenizer.start_ids, *tokenizer.encode(prompt)] or [end_ids[0]]
         encoded.append((len(ids), ids + tokenizer.encode(tokenizer.space + answer)))
@@ -122,8 +124,7 @@ def _rows(problems: TaskSet, tokenizer: JsonTokenizer, end_ids: tuple[int, ...])
     for row, (_, ids) in zip(table, encoded, strict=True):
         row[: len(ids)] = ids
     spans = np.array([(start, len(ids) + 1) for start, ids in encoded], np.int32)
-    kept = len(problems.train) + len(problems.held_out)  # the longer ones only set the width
-    return Rows(table[:kept], spans[:kept], len(problems.train))
+    return Rows(table, spans, 0)
 
 
 def plan_task(

@@ -8,7 +8,17 @@ _OF_A_PLUGIN = "docs/plugins.md"
 # For each panel: its file, its heading, and the headings of those of its pages that have their own.
 PLACES: dict[str, tuple[str, str, dict[str, str]]] = {
     "Tokens": ("tokenizers", "the-tokens-panel", {}),
-    "Train": ("training", "training", {"Scaling laws": "scaling-laws", "Runs": "watching", "Samples": "watching"}),
+    "Train": (
+        "training",
+        "training",
+        {
+            "Scaling laws": "scaling-laws",
+            "Skill": "tasks",
+            "Examples": "tasks",
+            "Runs": "watching",
+            "Samples": "watching",
+        },
+    ),
     "Tune": ("tuning", "tuning", {"Rank": "methods"}),
     "Walkthrough": ("inspection", "walkthrough", {}),
     "Attention": ("inspection", "attention", {"Change": "interventions"}),

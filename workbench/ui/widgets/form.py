@@ -32,6 +32,7 @@ class Form(QWidget, Generic[T]):
         self.choices: dict[str, QComboBox] = {}
         self._rest = rest
         main, folded = QFormLayout(), QFormLayout()
+        self._main = main
         for name, about in described(owner).items():
             default = getattr(owner, name)
             if about.choices:
@@ -62,6 +63,10 @@ class Form(QWidget, Generic[T]):
     def _fold(self) -> None:
         self._folded.setVisible(self._folded.isHidden())
         self._toggle.setText(self._rest if self._folded.isHidden() else "Fewer settings")
+
+    def show_setting(self, name: str, visible: bool) -> None:
+        """Of a number among those that stand open."""
+        self._main.setRowVisible(self.boxes[name], visible)
 
     def controls(self) -> dict[str, Control]:
         """By their labels, as keys that TOML needs no quotes for."""

@@ -5,7 +5,16 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QSlider, QWidget
 
 from workbench.core.lessons.origin import Origin
-from workbench.core.training.history import AXES, UNITS, History, Series, in_units, smoothed
+from workbench.core.training.history import (
+    AXES,
+    HELD_OUT_ACCURACY,
+    TRAINING_ACCURACY,
+    UNITS,
+    History,
+    Series,
+    in_units,
+    smoothed,
+)
 from workbench.ui.panels.train.watcher import Watcher
 from workbench.ui.theme import SMALL
 from workbench.ui.widgets.basics import choice, column, label, row
@@ -36,10 +45,14 @@ class RunCurves(QWidget):
         self.smoothing.setRange(0, 12)
         self.smoothing.setToolTip("Smoothing: each notch averages over twice as many steps.")
         self.plot = CurvePlot(AXES[0], f"loss ({UNITS[0]})")
+        self.accuracy = CurvePlot(AXES[0], "accuracy", rising=True)
+        self.accuracy.setAccessibleName("The share of wholly right answers")
+        self.accuracy.hide()
         choices = row((self.measure, 4), (self.unit, 4), (self.axis, 3), spacing=SMALL)
         self.setLayout(
             column(
                 choices,
+                (self.accuracy, 1),
                 (self.plot, 1),
                 row(self.log_x, self.log_y, label("  smooth", "muted"), (self.smoothing, 1)),
                 spacing=SMALL,
@@ -72,6 +85,7 @@ class RunCurves(QWidget):
         self.plot.set_axes(axis, title, self.log_x.isChecked(), self.log_y.isChecked())
         histories = [each for each in self._watcher.histories if each.steps_done]
         self.plot.set_curves([curve for place, each in enumerate(histories) for curve in self._curves(each, place)])
+        self._draw_accuracy([each for each in histories if each.recipe.task])
         changes = (
             [each for each in histories[0].recipe.changes if each.step <= histories[0].steps_done] if histories else []
         )
@@ -81,6 +95,21 @@ class RunCurves(QWidget):
                 for each in changes
             ]
         )
+
+    def _draw_accuracy(self, histories: list[History]) -> None:
+        self.accuracy.setVisible(bool(histories))
+        axis, curves = self.axis.currentText(), []
+        for place, history in enumerate(histories):
+            owner = f"{self._watcher.name_of(history)} " * (len(histories) > 1)
+            for side, (name, score) in enumerate(
+                {"training": TRAINING_ACCURACY, "held out": HELD_OUT_ACCURACY}.items()
+            ):
+                shares = history.at_checkpoints(score)
+                color, style = (place + 1, ("line", "dots")[side]) if place else (side, "dots")
+                curves.append(Curve(owner + name, history.x(axis, [*shares]), [*shares.values()], color, style))
+        self.accuracy.set_axes(axis, "accuracy", self.log_x.isChecked())
+        self.accuracy.set_curves(curves)
+        self.accuracy.show_all(1.0)
 
     def _curves(self, history: History, place: int) -> list[Curve]:
         measure, axis, over = self.measure.currentText(), self.axis.currentText(), 2 ** self.smoothing.value()
@@ -126,7 +155,11 @@ class RunCurves(QWidget):
             Curve(f"{owner}training", x, converted(smoothed(history.columns["loss"], over)), color),
             at_checkpoints("validation", validation, color or 1),
         ]
-        lines = () if place else (("uniform guess", baselines.uniform, -1), ("trigram counts", baselines.trigram, 5))
+        lines = (
+            ()
+            if place or history.recipe.task
+            else (("uniform guess", baselines.uniform, -1), ("trigram counts", baselines.trigram, 5))
+        )
         end = max(x[-1], {"step": 1, "tokens": history.recipe.step_tokens}.get(axis, 0) * history.recipe.last_step)
         return curves + [
             Curve(name, [x[0], end], converted([nats, nats]), shade, "dashed") for name, nats, shade in lines

@@ -13,6 +13,7 @@ from workbench import core
 from workbench.core.events import Job, Notice
 from workbench.core.storage import data_dir, unused_folder
 from workbench.core.text.corpus import Corpus
+from workbench.core.text.task_sets import is_task_run
 from workbench.core.training.recipe import Controls, Plan, Recipe, Snapshot, Trained, TrainOptions
 from workbench.core.tuning.options import Tuned
 from workbench.ui.state import State
@@ -96,6 +97,8 @@ class Launcher(QObject):
             (self._state.keep if self._shown else self._state.show)(
                 event.model
             )  # after the first, the user may look elsewhere
+            if not self._shown and is_task_run(self.folder):  # any other prompt is nonsense to it
+                self._state.set_prompt(core.example_prompt(event.model))
             self._shown = True
 
     def _finish(self, run: Trained | Tuned) -> None:
