@@ -19,6 +19,7 @@ from workbench.core.text.corpus import Corpus
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.text.facts import Fact
 from workbench.core.text.prompts import Special, as_prompt
+from workbench.core.text.task_sets import is_task_run
 from workbench.ui import noted
 from workbench.ui.bridge import Bridge
 
@@ -178,7 +179,8 @@ class State(QObject):
 
         def show(opened: tuple[core.Model, str]) -> None:
             self.show(opened[0])
-            self.set_prompt(self.prompt or opened[1])
+            foreign = is_task_run(opened[0].run_folder) and not opened[0].tokenizer.can_spell(self.prompt)
+            self.set_prompt(opened[1] if foreign or not self.prompt else self.prompt)
             self.opened.emit()
 
         self.bridge.submit("open", work, show, self.failed.emit)
