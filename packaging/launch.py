@@ -5,6 +5,8 @@ python packaging/launch.py test       the tests (further arguments go to pytest)
 python packaging/launch.py sample ... any other workbench command
 """
 
+from __future__ import annotations
+
 import ctypes.util
 import hashlib
 import os
@@ -13,7 +15,6 @@ import re
 import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -21,7 +22,8 @@ ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 PINS = ROOT / "packaging" / "pins.txt"
 CONSTRAINTS = ENVIRONMENT / "constraints.txt"  # the pins, as they hold on this machine
-TORCH = "2.13.0"
+VERSION = (ROOT / ".python-version").read_text(encoding="utf-8").strip()
+TORCH = "2.16.0"
 FOR_MACOS_13 = {"torch": "2.11.0", "PySide6_Essentials": "6.11.3", "shiboken6": "6.11.3"}  # the last with wheels
 OLDEST_FOR_NEW_CUDA = 7.5  # compute capability. Before it (GTX 9xx and 10xx, V100), only the CUDA 12.6 build runs.
 
@@ -113,16 +115,28 @@ def install_torch() -> bool:
     return pip_install(f"torch=={TORCH}")
 
 
+def has_version(*python: str | Path) -> bool:
+    return succeeds(*python, "-c", f"import sys; assert sys.version.startswith('{VERSION}.')", quiet=True)
+
+
+def base_python() -> list[str]:
+    """Not always the one that runs this script: some of the libraries have no build for a newer one."""
+    for python in ([sys.executable], [f"python{VERSION}"], ["py", f"-{VERSION}"]):
+        if has_version(*python):
+            return python
+    sys.exit(f"LM Workbench needs Python {VERSION}, which was not found. Install it beside this one, and try again.")
+
+
 def set_up(with_test_tools: bool) -> None:
     """Does nothing when the environment was made from these very pins."""
     inputs = b"".join(path.read_bytes() for path in (PINS, ROOT / "pyproject.toml", Path(__file__)))
-    digest = hashlib.sha256(inputs + bytes(ROOT)).hexdigest()[:16]
+    digest = hashlib.sha256(inputs + bytes(ROOT) + VERSION.encode()).hexdigest()[:16]
     for_tests, for_app = ENVIRONMENT / f"ready-{digest}-tests", ENVIRONMENT / f"ready-{digest}"
     if for_tests.exists() or (for_app.exists() and not with_test_tools):
         return
     print(f"Setting up {ENVIRONMENT}. This takes a few minutes, once.", file=sys.stderr)
-    if not succeeds(PYTHON, "-m", "pip", "--version", quiet=True):
-        venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    if not (has_version(PYTHON) and succeeds(PYTHON, "-m", "pip", "--version", quiet=True)):
+        succeeds(*base_python(), "-m", "venv", "--clear", ENVIRONMENT)
     CONSTRAINTS.write_text("".join(f"{name}=={version}\n" for name, version in pins().items() if name != "torch"))
     # The test tools are large and little of them is ever imported, so they are not compiled ahead.
     ours = ["--no-compile", "--editable", f"{ROOT}[dev]"] if with_test_tools else ["--editable", str(ROOT)]
@@ -132,8 +146,6 @@ def set_up(with_test_tools: bool) -> None:
 
 
 def main(arguments: list[str]) -> int:
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("LM Workbench needs Python 3.11 or newer.")
     testing = arguments[:1] == ["test"]
     if sys.platform == "linux" and arguments[:1] in ([], ["open"], ["test"]):
         install_system_libraries()

@@ -19,7 +19,7 @@ analysis = Analysis(
         *collect_data_files("chardet"),
         *copy_metadata("lm-workbench"),
     ],
-    hiddenimports=[*own, "gensim.models", "bm25s", *collect_submodules("chardet"), *collect_submodules("tiktoken_ext")],
+    hiddenimports=[*own, "bm25s", *collect_submodules("chardet"), *collect_submodules("tiktoken_ext")],
     excludes=["transformers", "peft", "trl", "datasets", "pandas", "pytest", "mypy", "tkinter", "triton"],
 )
 

@@ -1,4 +1,5 @@
 import ast
+import random
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import torch
 
 import workbench
 from workbench.cli.main import main
+from workbench.core.events import drain
 from workbench.core.plugins import plugin_folder, plugins
 from workbench.core.storage import resource
 
@@ -79,3 +81,16 @@ def test_an_analogy_is_the_nearest_direction(tiny):
     cosines[97:100] = -1
     found = model_space(tiny).nearest("a - b + c")
     assert [place for place, _ in found] == cosines.topk(15).indices.tolist()
+
+
+@pytest.mark.parametrize("kind", ["skip-gram", "cbow"])
+def test_word2vec_brings_together_the_words_that_share_their_company(kind, tmp_path, monkeypatch):
+    plugins()
+    from workbench_plugin_embeddings import spaces
+
+    rng, topics = random.Random(0), [[f"t{topic}w{word}" for word in range(8)] for topic in range(30)]
+    (tmp_path / "a.txt").write_text("\n".join(" ".join(rng.choices(rng.choice(topics), k=8)) for _ in range(1000)))
+    monkeypatch.setattr(spaces, "_WORDS_SEEN", 80_000)
+    space = drain(spaces.word2vec_space(tmp_path / "a.txt", kind))
+    for first, *others in topics:
+        assert {space.labels[place] for place, _ in space.nearest(first)[:7]} == set(others)

@@ -1,6 +1,7 @@
 """Labelled vectors, from a model's token table or from word2vec."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from workbench import WorkbenchError, text
-from workbench.plugins import Job, Progress, in_background
+from workbench.plugins import Job, Progress
 
 KINDS = ("skip-gram", "cbow")
-_MOST_WORDS, _SENTENCE_WORDS, _WORDS_SEEN, _NEAREST = 5_000_000, 1000, 1_500_000, 15
+_MOST_WORDS, _WORDS_SEEN, _NEAREST = 5_000_000, 1_500_000, 15
 
 
 @dataclass(frozen=True)
@@ -64,37 +65,26 @@ def model_space(model: Any) -> Space:
 def word2vec_space(corpus: Any, kind: str) -> Job[Space]:
     if kind not in KINDS:
         raise WorkbenchError(f"word2vec is {' or '.join(KINDS)}, not {kind!r}.")
-    from gensim.models import Word2Vec
+    from .word2vec import learn_vectors
 
-    sentences: list[list[str]] = []
-    count = 0
+    lines: list[list[str]] = []
+    counts = Counter[str]()
     for _, block in text.blocks(corpus):
         yield Progress("Reading the corpus")
-        for line in block.casefold().splitlines():
-            words = re.findall(r"\w+", line)
-            sentences += [words[start : start + _SENTENCE_WORDS] for start in range(0, len(words), _SENTENCE_WORDS)]
-            count += len(words)
-        if count > _MOST_WORDS:
+        lines += (found := [re.findall(r"\w+", line) for line in block.casefold().splitlines()])
+        counts.update(word for line in found for word in line)
+        if counts.total() > _MOST_WORDS:
             break
-    learner = Word2Vec(vector_size=64, sg=kind == KINDS[0], min_count=3, workers=1, seed=0)  # one worker repeats
-    learner.build_vocab(sentences)
-    if len(learner.wv) < 3:
+    places = {word: place for place, (word, count) in enumerate(counts.most_common()) if count >= 3}
+    if len(places) < 3:
         raise WorkbenchError("The corpus is too small: fewer than three words occur three times.")
-    rates = np.linspace(0.025, 0.0001, 1 + min(20, max(2, _WORDS_SEEN // count)))
-    for epoch in range(len(rates) - 1):
-        settings = {
-            "total_examples": len(sentences),
-            "epochs": 1,
-            "start_alpha": rates[epoch],
-            "end_alpha": rates[epoch + 1],
-        }
-        label = f"word2vec ({kind}), epoch {epoch + 1} of {len(rates) - 1}"
-        yield from in_background(label, lambda _, settings=settings: learner.train(sentences, **settings))  # type: ignore[misc]
-    vectors = learner.wv
+    ids, numbers = np.array([(places[word], n) for n, line in enumerate(lines) for word in line if word in places]).T
+    epochs = min(20, max(2, _WORDS_SEEN // counts.total()))
+    vectors = yield from learn_vectors(ids, numbers, kind == KINDS[0], epochs)
 
     def find(word: str) -> int:
-        if (folded := word.casefold().lstrip("·")) not in vectors.key_to_index:
+        if (folded := word.casefold().lstrip("·")) not in places:
             raise WorkbenchError(f"{word!r} occurs fewer than three times in the corpus.")
-        return int(vectors.key_to_index[folded])
+        return places[folded]
 
-    return Space(list(vectors.index_to_key), vectors.vectors, find)
+    return Space(list(places), vectors, find)

@@ -13,7 +13,7 @@ import typer
 from workbench import core
 from workbench.cli.output import note, watching
 from workbench.core.errors import WorkbenchError
-from workbench.core.events import Job, T, drain
+from workbench.core.events import Job, drain
 from workbench.core.settings import Checked, described, parsed
 from workbench.core.text.hub_data import once_fetched
 from workbench.core.text.prompts import Special, as_prompt
@@ -38,11 +38,11 @@ class Runner:
     def __init__(self, on_event: Callable[[object], None]) -> None:
         self._on_event = on_event
 
-    def __call__(self, job: Job[T]) -> T:
+    def __call__[T](self, job: Job[T]) -> T:
         return drain(job, self._on_event)
 
 
-def reading(read: Callable[[], T], *sources: str | Path | None) -> T:
+def reading[T](read: Callable[[], T], *sources: str | Path | None) -> T:
     """Read record files, once those on the hub have come."""
     with watching() as on_event:
         return drain(once_fetched(read, *sources), on_event)
@@ -121,7 +121,7 @@ def from_setting(owner: type, name: str) -> Any:
     return typer.Option(getattr(owner, name), help=about.help, metavar="|".join(about.choices) or None)
 
 
-def named_values(owner: type[T], pairs: str | None) -> T:
+def named_values[T](owner: type[T], pairs: str | None) -> T:
     """Settings from NAME=VALUE,NAME=VALUE."""
     texts = dict(each.replace(" ", "").lower().partition("=")[::2] for each in pairs.split(",")) if pairs else {}
     if unknown := texts.keys() - described(owner).keys():

@@ -33,7 +33,6 @@ _NEEDS = {
     "pypdf": "PDF files",
     "docx": "Word files",
     "inscriptis": "HTML files",
-    "gensim": "word2vec",
     "bm25s": "retrieval",
     "PySide6": "the window",
     "pyqtgraph": "the window",

@@ -8,12 +8,8 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
-P = ParamSpec("P")
-T = TypeVar("T")
-U = TypeVar("U")
-Job = Generator[object, None, T]
+type Job[T] = Generator[object, None, T]
 
 WAIT_SECONDS = 0.03
 
@@ -42,7 +38,7 @@ class Fallback(Notice):
     """A faster way failed, and the job goes on without it. The window shows this in its status bar."""
 
 
-def drain(job: Job[T], on_event: Callable[[object], None] | None = None) -> T:
+def drain[T](job: Job[T], on_event: Callable[[object], None] | None = None) -> T:
     """Run a job to its end on this thread. An exception from `on_event` cancels it."""
     with closing(job):
         while True:
@@ -56,7 +52,7 @@ def drain(job: Job[T], on_event: Callable[[object], None] | None = None) -> T:
                 time.sleep(WAIT_SECONDS)
 
 
-def blocking(job: Callable[P, Job[T]]) -> Callable[P, T]:
+def blocking[**P, T](job: Callable[P, Job[T]]) -> Callable[P, T]:
     """A job as a plain function."""
 
     @wraps(job)
@@ -66,7 +62,7 @@ def blocking(job: Callable[P, Job[T]]) -> Callable[P, T]:
     return run
 
 
-def converted(job: Job[T], kind: type[T], convert: Callable[[T], U]) -> Job[U]:
+def converted[T, U](job: Job[T], kind: type[T], convert: Callable[[T], U]) -> Job[U]:
     """A job whose result, and whose partial results of that kind, are converted."""
     with closing(job):
         while True:
@@ -77,7 +73,7 @@ def converted(job: Job[T], kind: type[T], convert: Callable[[T], U]) -> Job[U]:
             yield convert(event) if isinstance(event, kind) else event
 
 
-def relabel(job: Job[T], label: str | None) -> Job[T]:
+def relabel[T](job: Job[T], label: str | None) -> Job[T]:
     """Run a job as a stage of another: its progress takes this label, and its other events but Fallbacks are dropped.
 
     With no label, it yields None: a point to pause or cancel, with nothing to report.

@@ -7,12 +7,11 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Waiting
 
-T = TypeVar("T")
 TIMEOUT_SECONDS = 10
 
 _SHORT_NAMES = {
@@ -43,7 +42,7 @@ class Transfer:
         self.done += amount
 
 
-def in_background(label: str, work: Callable[[Transfer], T]) -> Job[T]:
+def in_background[T](label: str, work: Callable[[Transfer], T]) -> Job[T]:
     """Run blocking code that frees the interpreter on its own thread, so that no other job waits for it."""
     transfer = Transfer()
     outcome: Future[T] = Future()

@@ -1,7 +1,5 @@
 """The header's row of interventions."""
 
-from __future__ import annotations
-
 from PySide6.QtWidgets import QWidget
 
 from workbench import core

@@ -1,7 +1,5 @@
 """The menu bar, and the dialogs behind it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version

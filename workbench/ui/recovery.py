@@ -1,7 +1,5 @@
 """Unsaved edits are written to disk as they are made, and offered back if the window never closed."""
 
-from __future__ import annotations
-
 import shutil
 import uuid
 from collections.abc import Callable

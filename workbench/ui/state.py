@@ -1,7 +1,5 @@
 """What all panels look at: one model, one prompt, one selection."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace

@@ -1,7 +1,5 @@
 """The main window: it puts the parts together, and remembers them for the next start."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path

@@ -3,13 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 @dataclass(frozen=True, eq=False)
-class Shelf(Generic[T]):
+class Shelf[T]:
     """A kind of value. Once their sizes pass the capacity, those that were used longest ago go."""
 
     capacity: int = 1
@@ -20,14 +18,14 @@ class Memo:
     def __init__(self) -> None:
         self._shelves: dict[Shelf[Any], dict[Hashable, Any]] = defaultdict(dict)
 
-    def items(self, shelf: Shelf[T]) -> list[tuple[Any, T]]:
+    def items[T](self, shelf: Shelf[T]) -> list[tuple[Any, T]]:
         return list(self._shelves[shelf].items())
 
-    def get(self, shelf: Shelf[T], key: Hashable = None) -> T | None:
+    def get[T](self, shelf: Shelf[T], key: Hashable = None) -> T | None:
         kept: dict[Hashable, T] = self._shelves[shelf]
         return self.put(shelf, kept[key], key) if key in kept else None
 
-    def put(self, shelf: Shelf[T], value: T, key: Hashable = None) -> T:
+    def put[T](self, shelf: Shelf[T], value: T, key: Hashable = None) -> T:
         kept = self._shelves[shelf]
         kept.pop(key, None)
         kept[key] = value
@@ -35,7 +33,7 @@ class Memo:
             del kept[next(iter(kept))]
         return value
 
-    def once(self, shelf: Shelf[T], compute: Callable[[], T], key: Hashable = None) -> T:
+    def once[T](self, shelf: Shelf[T], compute: Callable[[], T], key: Hashable = None) -> T:
         found = self.get(shelf, key)
         return self.put(shelf, compute(), key) if found is None else found
 

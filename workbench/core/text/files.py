@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, AnyStr
+from typing import IO
 
 from workbench.core.errors import WorkbenchError
 
@@ -39,7 +39,7 @@ def too_large(path: Path) -> WorkbenchError:
     return WorkbenchError(f"{path} holds more than {MAX_WHOLE_BYTES >> 20} MB, the limit for a file read whole.")
 
 
-def _within_limit(path: Path, file: IO[AnyStr]) -> AnyStr:
+def _within_limit[AnyStr: (bytes, str)](path: Path, file: IO[AnyStr]) -> AnyStr:
     if path.stat().st_size > MAX_WHOLE_BYTES or len(data := file.read(MAX_WHOLE_BYTES + 1)) > MAX_WHOLE_BYTES:
         raise too_large(path)
     return data

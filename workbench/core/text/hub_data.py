@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.events import Job, T, drain
+from workbench.core.events import Job, drain
 from workbench.core.hub import TIMEOUT_SECONDS, download, hub_errors, in_background
 from workbench.core.storage import cache_dir, read_json_object, write_json
 from workbench.core.text.files import suffix_of
@@ -53,7 +53,7 @@ def fetch(*sources: str | Path | None) -> Job[None]:
             yield from _downloaded(Path(source).as_posix())
 
 
-def once_fetched(work: Callable[[], Job[T] | T], *sources: str | Path | None) -> Job[T]:
+def once_fetched[T](work: Callable[[], Job[T] | T], *sources: str | Path | None) -> Job[T]:
     yield from fetch(*sources)
     outcome = work()
     return (yield from outcome) if isinstance(outcome, Generator) else outcome

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.events import Job, Notice, T
+from workbench.core.events import Job, Notice
 from workbench.core.text import files
 from workbench.core.text.fields import Fields, as_label, is_empty
 from workbench.core.text.hub_data import files_of, is_on_hub, spelled
@@ -25,7 +25,6 @@ from workbench.core.text.record_files import (
     records_in,
 )
 
-U = TypeVar("U")
 _PROBLEMS_NAMED, _PROBLEMS_TOLD, _SAMPLE = 5, 50, 200
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|totale|totaal|suma|итого|合计|合計")
 
@@ -54,7 +53,7 @@ def parsed_roles(words: Iterable[str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Items(Generic[T]):
+class Items[T]:
     """What a file holds: the good records with their places, and what is wrong with the others."""
 
     path: Path
@@ -66,7 +65,7 @@ class Items(Generic[T]):
     remarks: list[str] = field(default_factory=list)  # on how the file was understood
     class_names: dict[str, Sequence[str]] = field(default_factory=dict)  # by column, where the file gives them
 
-    def map(self, parse: Callable[[T], U]) -> "Items[U]":
+    def map[U](self, parse: Callable[[T], U]) -> "Items[U]":
         """An item for which `parse` raises becomes a problem."""
         made: Items[Any] = replace(self, items=[], places=[], problems=list(self.problems))
         for place, item in zip(self.places, self.items, strict=True):

@@ -1,8 +1,6 @@
 """The Help menu's manual and glossary. Each is imported when first opened, so the window opens sooner."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QMenu, QWidget
@@ -12,8 +10,6 @@ from workbench.ui.help.places import CONTENTS, place_of
 
 if TYPE_CHECKING:
     from workbench.ui.window import Window
-
-W = TypeVar("W", bound=QWidget)
 
 
 def install_help(window: Window, menu: QMenu) -> None:
@@ -33,7 +29,7 @@ def _current_place(window: Window) -> str:
     return place_of(titles[-1], docks.panels[titles[-1]]) if titles else CONTENTS
 
 
-def _bring_up(window: Window, kind: type[W]) -> W:
+def _bring_up[W: QWidget](window: Window, kind: type[W]) -> W:
     shown = window.findChild(kind) or kind(window)
     (shown.showNormal if shown.isMinimized() else shown.show)()
     shown.raise_()

@@ -1,7 +1,5 @@
 """The dock itself: which lesson is open, and whether it is being read or written."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path

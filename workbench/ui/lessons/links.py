@@ -1,7 +1,5 @@
 """Between the window and a lesson's views: following a link, and making one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

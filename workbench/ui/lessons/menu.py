@@ -1,7 +1,5 @@
 """The Lessons menu. The dock and what it needs load when the first lesson opens."""
 
-from __future__ import annotations
-
 from functools import cached_property, partial
 from pathlib import Path
 from time import localtime, strftime

@@ -1,7 +1,5 @@
 """What every panel shares: an error banner, an empty screen, and refreshing only while it is seen."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import subprocess

@@ -1,7 +1,5 @@
 """The fact world's facts beside the current model's answers."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QFrame, QLineEdit

@@ -1,7 +1,5 @@
 """Scaling, pinning or steering by a head, neuron, feature or direction, beside what that does to the next token."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, Qt

@@ -1,7 +1,5 @@
 """Choosing a model to set beside the current one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

@@ -1,7 +1,5 @@
 """A panel's results as JSON values, and back. What comes back may be from anyone, so every type is checked."""
 
-from __future__ import annotations
-
 import base64
 from typing import Any, Protocol
 

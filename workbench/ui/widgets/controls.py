@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from PySide6.QtWidgets import (
@@ -20,8 +20,6 @@ from PySide6.QtWidgets import (
 
 from workbench.ui.widgets.basics import exact_text
 
-T = TypeVar("T")
-W = TypeVar("W", bound=QWidget)
 _LATE, AUTO = "filled_later", "auto"
 
 
@@ -41,7 +39,7 @@ class Value:
 Control = QWidget | Value
 
 
-def filled_later(widget: W) -> W:
+def filled_later[W: QWidget](widget: W) -> W:
     """Mark a control whose entries or range depend on the model or a job, so that a restored value waits for them."""
     widget.setProperty(_LATE, True)
     return widget
@@ -51,7 +49,7 @@ def is_filled_later(widget: QWidget | None) -> bool:
     return bool(widget and widget.property(_LATE))
 
 
-def typed(value: object, kind: type[T], dec_hook: Callable[[Any, Any], Any] | None = None) -> T:
+def typed[T](value: object, kind: type[T], dec_hook: Callable[[Any, Any], Any] | None = None) -> T:
     """Stored data as this type, or a ValueError that says where it differs."""
     try:
         return msgspec.convert(value, kind, dec_hook=dec_hook)

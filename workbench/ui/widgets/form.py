@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QComboBox, QFormLayout, QLineEdit, QSlider, QWidget
@@ -13,11 +13,10 @@ from workbench.ui.theme import SMALL
 from workbench.ui.widgets.basics import button, choice, column, holder
 from workbench.ui.widgets.controls import Control, number_box
 
-T = TypeVar("T")
 _AUTO = "auto"
 
 
-class Form(QWidget, Generic[T]):
+class Form[T](QWidget):
     """The `shown` settings stand open, and the rest are folded. An empty box means the default."""
 
     changed = Signal()

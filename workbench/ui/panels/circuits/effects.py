@@ -1,7 +1,5 @@
 """The Patching and Paths pages: maps of effects, beside the largest ones."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

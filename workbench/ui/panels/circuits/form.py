@@ -1,7 +1,5 @@
 """What is to be explained: the contrast to the header's prompt, the answer and its rival, and many pairs."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A graph's drawing, which answers to the mouse and the arrow keys."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import astuple, fields
 

@@ -1,7 +1,5 @@
 """The Graph page: the drawing, its size, and what the user has named, grouped and knocked out."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

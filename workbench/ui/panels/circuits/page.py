@@ -1,7 +1,5 @@
 """What the panel's pages share: each computes only while it is seen, and says why if it has nothing to show."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

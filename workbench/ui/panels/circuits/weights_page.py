@@ -1,7 +1,5 @@
 """The Weights page: what the selected head would do with the prompt's tokens, and what it reads from earlier heads."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

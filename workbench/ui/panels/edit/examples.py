@@ -1,7 +1,5 @@
 """Facts that the open model knows well, to try the panel on."""
 
-from __future__ import annotations
-
 from PySide6.QtWidgets import QWidget
 
 from workbench import core

@@ -1,7 +1,5 @@
 """A file of facts: trace them, score each alone, or keep them all."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial

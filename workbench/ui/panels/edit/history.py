@@ -1,7 +1,5 @@
 """A model's edits: undo, redo, switch off, save and load."""
 
-from __future__ import annotations
-
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem, QWidget
 

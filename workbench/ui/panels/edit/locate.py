@@ -1,7 +1,5 @@
 """Causal traces, of the prompt or averaged over a fact file."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Every method on the same fact, side by side."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from PySide6.QtWidgets import QWidget

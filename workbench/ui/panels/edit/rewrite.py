@@ -1,7 +1,5 @@
 """One edit: its search, its verdict, and what else it moved."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from textwrap import shorten
 from typing import Any, get_type_hints

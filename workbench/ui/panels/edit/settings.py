@@ -1,7 +1,5 @@
 """The fact and the options that all of Edit's pages work on."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from workbench.core.model.abilities import Ability
 from workbench.ui.panels.base import ModelPanel
 from workbench.ui.panels.evaluate.task_page import TaskPage

@@ -1,7 +1,5 @@
 """Choosing a task file, its columns and its template, with the exact prompt shown."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any

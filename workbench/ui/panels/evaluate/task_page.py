@@ -1,7 +1,5 @@
 """Tasks: accuracy, its curves, baselines, and models side by side."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from functools import partial

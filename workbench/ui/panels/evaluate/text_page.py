@@ -1,7 +1,5 @@
 """Perplexity of the corpus, and compression of its start."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The model's dictionaries, those that were trained for it earlier, and opening other people's."""
 
-from __future__ import annotations
-
 from functools import partial
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The page of one neuron or feature: what triggers its key, what its value promotes, and the user's note."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from functools import partial

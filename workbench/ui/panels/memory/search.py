@@ -1,7 +1,5 @@
 """Finding neurons and features by what they fire on, or by what they promote."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

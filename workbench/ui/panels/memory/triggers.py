@@ -1,7 +1,5 @@
 """A page's triggers, why one of them fires, and the index that they come from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

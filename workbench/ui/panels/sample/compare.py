@@ -1,7 +1,5 @@
 """Two models on one prompt and seed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

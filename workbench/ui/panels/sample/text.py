@@ -1,7 +1,5 @@
 """Streaming text, as a tree of branches."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Learning a real tokenizer from the corpus."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Starts runs one after another, and passes their snapshots to the other panels."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What a model has made of its task: accuracy by length, or for modular addition, the waves in its embeddings."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Keeps up with run folders on disk, whichever process writes them."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """What tuning has done so far: fixed prompts before and after, and the head's verdict on the prompt."""
 
-from __future__ import annotations
-
 import html
 
 from PySide6.QtWidgets import QLineEdit, QTextEdit, QWidget

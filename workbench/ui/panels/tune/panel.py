@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from dataclasses import asdict, replace
 
 from PySide6.QtWidgets import QLineEdit
