@@ -34,7 +34,8 @@ def learn_vectors(ids: np.ndarray, lines: np.ndarray, skip_gram: bool, epochs: i
             negatives = np.searchsorted(noise, rng.random((len(places), _NEGATIVES)) * noise[-1])
             targets = np.column_stack([words[places], negatives])
             rate = (_SKIP_GRAM_RATE if skip_gram else _CBOW_RATE) * (1 - done)
-            _step(inputs, outputs, *map(torch.from_numpy, (words[around], counted, targets)), skip_gram, rate)
+            context, mask, predicted = map(torch.from_numpy, (words[around], counted, targets))
+            _step(inputs, outputs, context, mask, predicted, skip_gram, rate)
     return inputs.numpy()
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +10,10 @@ import pytest
 import workbench
 from workbench import circuits, editing, inspection, lessons, sampling, training
 from workbench.core.text import bpe_lesson
+from workbench.core.text.task_sets import HELD_OUT, MODULUS, TRAINED_ON, Problem, read_problems
 from workbench.core.training.run_folder import RunFolder
 
-NAMES = r"GPT-2|L\d+\.H\d+|\(view:[\w-]+\)"  # digits that are not figures
+NAMES = r"GPT-2|L\d+\.H\d+|\(view:[\w-]+\)|(?<=[.:] )\d\. "  # digits that are not figures
 
 
 class Text:
@@ -48,7 +50,8 @@ def best(model, prompt):
 
 
 def test_every_lesson_has_its_claims_tested():
-    assert {f"test_{name.replace('-', '_')}" for name in lessons.shipped()} <= globals().keys()
+    tests = "".join(path.read_text(encoding="utf-8") for path in Path(__file__).parent.glob("*claims.py"))
+    assert [name for name in lessons.shipped() if f'Text("{name}")' not in tests] == []
 
 
 def test_tokens():
@@ -154,3 +157,20 @@ def test_circuits(gpt2):
         text.says("top 3 entries are heads of layers 7 and 8")
         assert circuits.graph(gpt2, asked).explained > 0.8
         text.says("more than 80%")
+
+
+def test_grokking(tmp_path):
+    """The runs that it compares later take minutes, and are in the benchmarks."""
+    with Text("grokking") as text:
+        run = workbench.train("modular-addition", tmp_path / "run", device="cpu")
+        shown, held_out = (read_problems(run.folder / name) for name in (TRAINED_ON, HELD_OUT))
+        assert Problem("90+10=", "3") in shown + held_out
+        text.says(f"has {MODULUS} hours, so 90 + 10 is 3", f"{len(shown + held_out):,} such sums")
+        text.says(f"only {len(shown) / len(shown + held_out):.0%} of them", "more than 99%")
+        assert run.accuracy > 0.99
+        assert run.generalized_at >= 2 * run.memorized_at
+        early = training.open_checkpoint(run.folder, run.memorized_at)
+        assert (
+            training.spectrum(run.model).share_of_strongest(6) > 0.45 > training.spectrum(early).share_of_strongest(6)
+        )
+        assert text.views["decay"].states["Train"]["values"] == f"0, {RunFolder(run.folder).recipe().weight_decay}"

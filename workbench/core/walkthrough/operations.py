@@ -20,12 +20,12 @@ FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     "relu": lambda x: x.clip(0),
     "relu_squared": lambda x: x.clip(0) ** 2,
     "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
-    "gelu": lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2,
+    "gelu": lambda x: (x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2).astype(x.dtype),
     "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
 }
 
 
-def number(value: float) -> str:
+def number(value: float | np.floating) -> str:
     return "−∞" if value == -math.inf else f"{value:z.3g}".replace("-", "−")
 
 
