@@ -37,9 +37,10 @@ def fact_world(app, shoot):
     app.settle()
     shoot("branch")
     train.side.setCurrentWidget(train.samples)
-    train.pages.setCurrentWidget(train.scaling)
+    train.pages.setCurrentWidget(train.experiments)
+    app.choose(train.experiments.vary, "Scaling law")
     app.type(train.form.boxes["steps"], "10")
-    app.click(train.scaling.start)
+    app.click(train.experiments.start)
     app.settle()
     shoot("scaling")
 

@@ -3,6 +3,7 @@
 from workbench import core
 from workbench.core.events import blocking
 from workbench.core.training.design import Design
+from workbench.core.training.experiment_results import read_experiment
 from workbench.core.training.history import read_history
 from workbench.core.training.recipe import Controls, TrainOptions
 
@@ -14,14 +15,17 @@ __all__ = [
     "attempts",
     "baselines",
     "branch",
+    "experiment",
     "open_checkpoint",
     "plan",
+    "read_experiment",
     "read_history",
     "scaling_law",
     "spectrum",
 ]
 
 plan = blocking(core.plan_run)
+experiment = blocking(core.run_experiment)
 scaling_law = blocking(core.scaling_law)
 baselines = core.run_baselines
 attempts = blocking(core.task_attempts)

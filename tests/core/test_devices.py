@@ -138,7 +138,13 @@ def test_a_run_is_planned_resumed_reopened_and_gone_on_from(accelerator, corpus,
     assert training.open_checkpoint(first.folder, 5).network.device.type == accelerator.kind
     assert drain(core.recall_facts(first.model))
     assert workbench.train(corpus, tmp_path / "more", base=first.model, steps=5, context=16).kept_step
-    assert len(training.scaling_law(corpus, training.TrainOptions(steps=1, context=8, batch=2, layers=1)).points) >= 9
+
+
+@pytest.mark.parametrize(("accelerator", "dtype"), [("cuda", "bf16"), ("mps", "fp32")], indirect=["accelerator"])
+def test_an_experiment_runs(accelerator, dtype, corpus, tmp_path):
+    options = training.TrainOptions(steps=1, **SMALL)
+    results = training.experiment(corpus, tmp_path / "x", "dropout", [0, 0.1], options, dtype=dtype)
+    assert [math.isfinite(run.outcome.val_loss) for run in results.experiment.runs] == [True, True]
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])

@@ -10,7 +10,7 @@ from workbench.core.storage import resource
 from workbench.ui.help.glossary import Glossary
 from workbench.ui.help.manual import Manual
 from workbench.ui.help.pages import page_names, read_page
-from workbench.ui.help.places import CONTENTS, PLACES
+from workbench.ui.help.places import CONTENTS, PLACES, address_of
 from workbench.ui.theme import theme
 
 
@@ -68,7 +68,7 @@ def test_every_panel_page_link_and_picture_is_in_the_manual(app):
     assert PLACES.keys() == app.window.docks.buttons.keys()
     addresses = [CONTENTS, *(link for name in page_names() for link in read_page(name).links)]
     for title, (file, heading, by_page) in PLACES.items():
-        addresses += [f"docs/{file}.md#{each}" for each in (heading, *by_page.values())]
+        addresses += [address_of(file, each) for each in (heading, *by_page.values())]
         if by_page:
             app.window.docks.show_panel(title)
             tabs = app.window.docks.panels[title].findChildren(QTabWidget)
@@ -102,10 +102,10 @@ def test_f1_opens_the_manual_at_the_panel_and_it_can_be_browsed(app):
 
     theme.apply("dark", theme.scale)
     assert theme.color("accent").name() in manual.reader.document().defaultStyleSheet()
-    (pages,) = (each for each in app.panel("Train").findChildren(QTabWidget) if each.tabText(1) == "Scaling laws")
-    pages.setCurrentIndex(1)
+    train = app.panel("Train")
+    train.pages.setCurrentWidget(train.experiments)
     press(app, Qt.Key.Key_F1)
-    assert (manual.page, top_line(manual)) == ("docs/training.md", "Scaling laws")
+    assert (manual.page, top_line(manual)) == ("docs/experiments.md", "Experiments")
 
 
 def test_the_glossary_is_searched_by_any_spelling(app):

@@ -13,7 +13,6 @@ from tests.test_plugins import install
 from workbench import core, inspection, training, workspaces
 from workbench.core.editing import scoring
 from workbench.core.events import Fallback, Waiting, relabel
-from workbench.ui.panels.train.scaling import ScalingPage
 from workbench.ui.state import WITHDRAWN
 from workbench.ui.theme import theme
 from workbench.ui.widgets.curves import Curve
@@ -197,8 +196,9 @@ def test_a_small_screen_stays_legible(app, tiny):
         heat_map.set_matrix(np.zeros((12, 10), np.float32), list(map(str, range(12))), ["·token"] * 10, 1.0)
         assert len(heat_map.plotItem.getAxis("left")._tickLevels[0]) == 12
 
-        page = app.panel("Train").findChild(ScalingPage)
+        page = app.panel("Train").experiments
         page.parent().parent().setCurrentWidget(page)
+        page.plot.set_axes("parameters", "loss", True, True)
         page.plot.set_curves(
             [Curve(f"{n} tokens", [25_000, 400_000], [2.4 - n / 10, 2.3 - n / 10], n, "dots") for n in range(6)]
         )

@@ -84,9 +84,40 @@ def test_a_run_written_elsewhere_is_followed(app, train, corpus, tmp_path):
 
 
 def test_scaling_in_one_click(app, train):
+    page = train.experiments
     train.form.boxes["steps"].setText("2")
-    train.pages.setCurrentWidget(train.scaling)
-    app.click(train.scaling.start)
+    train.restore_state(train.stored_state() | {"page": "Experiments", "vary": "Scaling law"})
+    app.click(page.start)
     app.settle()
-    assert "a miss of" in train.scaling.note.text()
-    assert len(train.scaling.plot.curves) == 6
+    assert "a miss of" in page.note.text()
+    assert list(page.plot.curves)[3:] == ["larger run", "predicted", "law at its compute"]
+    assert len(page.table.rows) == 10
+
+
+def test_an_experiment_is_set_up_by_a_link_stopped_resumed_and_opened(app, train):
+    page, link = train.experiments, {"page": "Experiments", "vary": "Weight decay", "values": "0, 11", "seeds": 2}
+    train.form.boxes["steps"].setText("4")
+    train.restore_state(train.stored_state() | link)
+    app.click(page.start)
+    assert (train.error.isVisible(), page.running) == (True, False)
+    page.values.setText("0, 1.2")
+    app.click(page.start)
+    app.until(lambda: page.results)
+    app.click(page.start)
+    app.settle()
+    app.click(page.resume)
+    app.settle()
+    assert page.note.text().startswith("4 of 4 runs have ended, of 4 steps each.")
+    assert {name: bool(x.band) for name, x in page.plot.curves.items()} == {
+        "weight decay 0": True,
+        "weight decay 1.2": True,
+    }
+    page.table.row_chosen.emit(5)
+    app.settle()
+    assert app.state.model.run_folder.name == "weight_decay-1.2-seed-1"
+
+    stored, rows = train.stored_state(), page.table.rows
+    assert page.results.folder not in str(stored)
+    page.table.set_rows([])
+    train.restore_state(stored)
+    assert (page.table.rows, page.resume.isVisible()) == (rows, False)

@@ -13,6 +13,7 @@ from workbench.cli import (
     circuit_commands,
     editing_commands,
     evaluation_commands,
+    experiment_commands,
     feature_commands,
     inspection_commands,
     lesson_commands,
@@ -29,6 +30,7 @@ from workbench.core.plugins import added, blame
 
 app = typer.Typer()
 app.add_typer(training_commands.app)
+app.add_typer(experiment_commands.app)
 app.add_typer(model_commands.app)
 app.add_typer(inspection_commands.app)
 app.add_typer(feature_commands.app)

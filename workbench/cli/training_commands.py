@@ -8,13 +8,12 @@ from typing import Annotated
 import typer
 
 from workbench import api, core
-from workbench.cli.corpus_options import CorpusOptions, Sources
-from workbench.cli.options import Device, Dtype, Json, ModelOptions, NewFolder, from_setting, grouped, named_values
+from workbench.cli.corpus_options import CorpusOptions
+from workbench.cli.options import Device, Dtype, Json, ModelOptions, NewFolder, grouped, named_values
 from workbench.cli.output import report, table, watching
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import drain
 from workbench.core.settings import described
-from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.training.design import Design
 from workbench.core.training.recipe import Controls, TrainOptions
 
@@ -163,25 +162,3 @@ def runs(folders: Annotated[list[Path], typer.Argument(metavar="RUN...")], as_js
         text,
         runs=[each | {"recipe": history.recipe.to_dict()} for each, history in zip(standings, histories, strict=True)],
     )
-
-
-@app.command()
-@grouped
-def scaling(
-    corpus_options: CorpusOptions,
-    sources: Sources,
-    tokenizer: Tokenizer = None,
-    steps: Annotated[int | None, typer.Option(help="Of the shortest runs; 60 by default.")] = None,
-    seed: int | None = from_setting(TrainOptions, "seed"),
-    design_pairs: DesignPairs = None,
-    device: Device = "auto",
-    dtype: Dtype = "auto",
-    as_json: Json = False,
-) -> None:
-    """Fit a scaling law to nine small runs, predict a larger one, and train it."""
-    options = TrainOptions(tokenizer=tokenizer, steps=steps, seed=seed, design=named_values(Design, design_pairs))
-    corpus = FACT_WORLD if sources == [FACT_WORLD] else corpus_options.corpus(sources)
-    with watching() as on_event:
-        result = drain(core.scaling_law(corpus, options, device, dtype), on_event)
-    rows = [(each.parameters, each.tokens, each.loss) for each in result.points]
-    report(as_json, f"{table(('Parameters', 'Tokens', 'Loss'), rows)}\n{result.summary}", **vars(result))

@@ -90,9 +90,10 @@ from .text.chat import chat_ids as chat_ids
 from .text.token_store import encode_corpus as encode_corpus
 from .text.tokenizer_training import train_tokenizer as train_tokenizer
 from .training.example_prompt import example_prompt as example_prompt
+from .training.experiment_runs import run_experiment as run_experiment
+from .training.experiment_runs import scaling_law as scaling_law
 from .training.runs import branch as branch
 from .training.runs import plan_run as plan_run
-from .training.scaling import scaling_law as scaling_law
 from .training.task_views import accuracy_by_length as accuracy_by_length
 from .training.task_views import embedding_spectrum as embedding_spectrum
 from .training.task_views import has_spectrum as has_spectrum

@@ -364,6 +364,6 @@ def test_a_scaling_fit_recovers_a_known_law_and_a_sweep_reports_its_miss(corpus)
     law = scaling.Law(1.2, 9.0, 0.3, 40.0, 0.4)
     points = [scaling.Point(n, d, law.loss(n, d)) for n in (2e4, 1e5, 3e5) for d in (5e4, 1e5, 2e5)]
     assert scaling.fit(points).loss(1e6, 1e6) == pytest.approx(law.loss(1e6, 1e6), abs=1e-3)
-    result = training.scaling_law(corpus, TrainOptions(steps=3, context=16, batch=4, layers=1))
+    result = training.scaling_law(corpus, TrainOptions(steps=2, context=16, batch=4, layers=1))
     assert result.predicted == scaling.fit(result.points[:9]).loss(result.points[9].parameters, result.points[9].tokens)
     assert result.actual < result.points[0].loss

@@ -34,7 +34,7 @@ from workbench.core.training.trainer import Trainer, uses_bf16, worth_compiling
 AnyCorpus = Corpus | str | Path
 
 
-def _is_task(corpus: AnyCorpus, options: TrainOptions) -> bool:
+def is_task(corpus: AnyCorpus, options: TrainOptions) -> bool:
     return options.task or (isinstance(corpus, str) and corpus in TASKS and not Path(corpus).exists())
 
 
@@ -43,7 +43,7 @@ def plan_run(
 ) -> Job[Plan]:
     """What `train` would do, without doing it."""
     where = choose_device(device)
-    if _is_task(corpus, options):
+    if is_task(corpus, options):
         material = yield from prepare_task(corpus, options, base)
         return (yield from plan_task(material, options, where, uses_bf16(dtype, where), timed=True))
     return (yield from plan((yield from prepare(corpus, options, base)), options, where, uses_bf16(dtype, where), True))
@@ -102,7 +102,7 @@ def create_run(
         options = TrainOptions(seed=recipe.seed, tokenizer=tokenizer, held_out=recipe.held_out, task=bool(recipe.task))
     if corpus is None:
         raise WorkbenchError("Give a corpus to train on.")
-    if _is_task(corpus, options):
+    if is_task(corpus, options):
         return (yield from create_task_run(run, corpus, options, recipe, base, device, bf16))
     material, seconds = (yield from prepare(corpus, options, base)), None
     if recipe is None:

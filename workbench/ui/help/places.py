@@ -6,13 +6,14 @@ CONTENTS = "README.md#manual"
 _OF_A_PLUGIN = "docs/plugins.md"
 
 # For each panel: its file, its heading, and the headings of those of its pages that have their own.
+# A page that another file describes names that file too.
 PLACES: dict[str, tuple[str, str, dict[str, str]]] = {
     "Tokens": ("tokenizers", "the-tokens-panel", {}),
     "Train": (
         "training",
         "training",
         {
-            "Scaling laws": "scaling-laws",
+            "Experiments": "experiments.md#experiments",
             "Skill": "tasks",
             "Examples": "tasks",
             "Runs": "watching",
@@ -54,4 +55,8 @@ def place_of(title: str, panel: QWidget) -> str:
         return _OF_A_PLUGIN
     file, heading, by_page = PLACES[title]
     pages = [each.tabText(each.currentIndex()) for each in panel.findChildren(QTabWidget) if each.isVisible()]
-    return f"docs/{file}.md#{next((by_page[page] for page in pages if page in by_page), heading)}"
+    return address_of(file, next((by_page[page] for page in pages if page in by_page), heading))
+
+
+def address_of(file: str, place: str) -> str:
+    return f"docs/{place}" if "#" in place else f"docs/{file}.md#{place}"

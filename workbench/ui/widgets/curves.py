@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PySide6.QtCore import QEvent, Qt
+from PySide6.QtCore import QEvent, QPointF, Qt
+from PySide6.QtGui import QColor, QPolygonF
+from PySide6.QtWidgets import QGraphicsPolygonItem
 
 from workbench.ui.theme import faded, theme
 from workbench.ui.widgets.basics import literal
@@ -20,11 +22,17 @@ class Curve:
     y: ArrayLike
     color: int = 0
     style: str = "line"  # or "dots", joined by a line, or "dashed"
+    band: tuple[ArrayLike, ArrayLike] | None = None  # the lowest and highest y at each x
+    in_legend: bool = True
 
     @classmethod
     def dots(cls, name: str, values: Sequence[float], color: int = 0, first: int = 0) -> "Curve":
         """One value for each of x = first, first + 1..."""
         return cls(name, np.arange(len(values)) + first, values, color, "dots")
+
+
+def _color(curve: Curve) -> QColor:
+    return theme.series(curve.color) if curve.color > 0 else theme.color("muted" if curve.color else "accent")
 
 
 class _RoomyAxis(pg.AxisItem):
@@ -69,6 +77,7 @@ class CurvePlot(Plot):
         )
         self.curves: dict[str, Curve] = {}
         self._items: dict[str, pg.PlotDataItem] = {}
+        self._bands: list[QGraphicsPolygonItem] = []
         self._marks: list[pg.InfiniteLine] = []
         self._marked: Sequence[tuple[float, str]] = ()
         self._log = False, False
@@ -121,21 +130,35 @@ class CurvePlot(Plot):
             if name not in self._items:
                 self._items[name] = self._new_item(curve)
             self._items[name].setData(np.asarray(curve.x, float), np.asarray(curve.y, float))
+        for band in self._bands:
+            self.plotItem.removeItem(band)
+        self._bands = [self._new_band(curve, *curve.band) for curve in curves if curve.band]
+
+    def _new_band(self, curve: Curve, low: ArrayLike, high: ArrayLike) -> QGraphicsPolygonItem:
+        """Along the lows and back along the highs. Its outline is all that shows of a band at a single x."""
+        outline = np.append(curve.x, np.flip(curve.x)), np.append(low, np.flip(high))
+        x, y = (np.log10(each.clip(1e-9)) if log else each for each, log in zip(outline, self._log, strict=True))
+        band = QGraphicsPolygonItem(QPolygonF([QPointF(*point) for point in np.column_stack([x, y]).tolist()]))
+        band.setBrush(faded(_color(curve), 0.2))
+        band.setPen(pg.mkPen(faded(_color(curve), 0.3), width=0))
+        band.setZValue(-1)
+        self.plotItem.addItem(band)
+        return band
+
+    def name_ticks(self, names: Sequence[str]) -> None:
+        """For x = 0, 1... With none, the axis shows numbers."""
+        self.plotItem.getAxis("bottom").setTicks([list(enumerate(names)), []] if names else None)
 
     def numbers(self) -> list[Sequence[object]]:
-        rows: list[Sequence[object]] = [("curve", self._labels["bottom"], self._labels["left"])]
+        banded = any(curve.band for curve in self.curves.values())
+        rows: list[Sequence[object]] = [("curve", *self._labels.values(), *("lowest", "highest") * banded)]
         for name, curve in self.curves.items():
-            rows += [(name, *point) for point in np.column_stack([curve.x, curve.y]).tolist()]
+            columns = [curve.x, curve.y, *(curve.band or (curve.y, curve.y)) * banded]
+            rows += [(name, *point) for point in np.column_stack(columns).tolist()]
         return rows
 
     def _new_item(self, curve: Curve) -> pg.PlotDataItem:
-        color = (
-            theme.color("muted")
-            if curve.color < 0
-            else theme.series(curve.color)
-            if curve.color
-            else theme.color("accent")
-        )
+        color = _color(curve)
         dash = Qt.PenStyle.DashLine if curve.style == "dashed" else Qt.PenStyle.SolidLine
         dots = (
             {"symbol": "o", "symbolSize": theme.px(7), "symbolBrush": color, "symbolPen": None}
@@ -143,7 +166,7 @@ class CurvePlot(Plot):
             else {}
         )
         item = self.plotItem.plot(
-            name=literal(curve.name),
+            name=literal(curve.name) if curve.in_legend else None,
             pen=self.line_pen(color, 2 if dots else 1, dash),
             antialias=bool(dots) or theme.in_figure,
             **dots,

@@ -17,10 +17,10 @@ from workbench.ui.panels.results import kept_by
 from workbench.ui.panels.tokenizer_files import files_to_pack, offer_file, unpacked_files
 from workbench.ui.panels.train.attempts import Attempts
 from workbench.ui.panels.train.curves import RunCurves
+from workbench.ui.panels.train.experiments import ExperimentsPage
 from workbench.ui.panels.train.launcher import Launcher, Order
 from workbench.ui.panels.train.run_list import RunList
 from workbench.ui.panels.train.samples import Samples
-from workbench.ui.panels.train.scaling import ScalingPage
 from workbench.ui.panels.train.skill import SkillPage
 from workbench.ui.panels.train.steering import Steering
 from workbench.ui.panels.train.task_picker import TaskPicker
@@ -64,14 +64,14 @@ class TrainPanel(Panel):
         self.notice, self.copy = hint(), CopyCommand()
         self.notice.hide()
         self.curves, self.steering = RunCurves(self.watcher), Steering(self, self.watcher, self.launcher)
-        self.scaling = ScalingPage(self, lambda: self._order().options)
+        self.experiments = ExperimentsPage(self, self._order)
         self.facts, self.runs = FactTable(state, bare=True), RunList(state, self.watcher)
         self.samples = Samples(state, self.watcher, self.launcher.controls)
         self.attempts, self.skill = Attempts(state), SkillPage(self)
 
         run = column(self.status, self.notice, (self.curves, 1))
-        self.pages = tabs(Run=run, Skill=self.skill, Scaling_laws=self.scaling)
-        self.pages.currentChanged.connect(lambda page: self.steering.setVisible(page < 2))
+        self.pages = tabs(Run=run, Skill=self.skill, Experiments=self.experiments)
+        self.pages.currentChanged.connect(self._follow_page)
         self.pages.setCornerWidget(self.copy)
         self.side = tabs(Facts=self.facts, Examples=self.attempts, Samples=self.samples, Runs=self.runs)
         settings = settings_card(
@@ -110,6 +110,7 @@ class TrainPanel(Panel):
             "search_facts": self.facts.search,
             "search_examples": self.attempts.search,
             "frequency": self.skill.frequency,
+            **self.experiments.controls(),
         }
 
     def results(self) -> dict[str, Value]:
@@ -119,7 +120,7 @@ class TrainPanel(Panel):
 
         return {
             "tokenizers": Value(lambda: files_to_pack(self.tokenizer, [self.tokenizer.currentIndex()]), take),
-            "scaling": kept_by(self.scaling),
+            "experiment": kept_by(self.experiments),
         }
 
     def origin(self) -> Origin:
@@ -133,6 +134,10 @@ class TrainPanel(Panel):
             self.watcher.watch([folder])
         self._opened = folder
         self._offer_examples()
+
+    def _follow_page(self) -> None:
+        for of_one_run in (self.steering, self.copy):
+            of_one_run.setVisible(self.pages.currentWidget() is not self.experiments)
 
     def _follow_choice(self) -> None:
         self.form.show_setting("held_out", self.learn.is_task)
