@@ -12,6 +12,7 @@ from workbench.cli.options import Json, ModelOptions, grouped, reading
 from workbench.cli.output import note, report, table
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.options import TextOptions
+from workbench.core.evaluation.problems import is_problem_set, named_set
 from workbench.core.evaluation.results import CurvePoint, TaskResult, TextResult, flipped
 from workbench.core.evaluation.task_examples import LAST_WORD
 from workbench.core.evaluation.tasks import TaskOptions, is_task, read_task
@@ -20,6 +21,7 @@ from workbench.core.text.files import read_bytes, read_text
 
 app = typer.Typer()
 
+_FILE = "A task file, hf:NAME:SPLIT, facts, any corpus, or a set of a run on a task: held-out, longer or trained-on."
 NewFile = Annotated[Path, typer.Option(help="A new file.")]
 
 
@@ -48,7 +50,7 @@ def _curve(as_json: bool, name: str, points: list[CurvePoint]) -> None:
 @grouped
 def evaluate(
     model: ModelOptions,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A task file, hf:NAME:SPLIT, facts, or any corpus.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help=_FILE)],
     options: TaskOptions,
     text_options: TextOptions,
     records: RecordFlags,
@@ -70,6 +72,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Measure accuracy on a task, or perplexity on a text."""
+    file = str(named_set(file, Path(model.name).expanduser()))
     for_a_task = options.shots, options.kind, options.key, records.layout, records.role, template, labels, train
     as_task, encoding = any((*for_a_task, plan, curve, checkpoints, baselines)), records.encoding
     if as_task and (as_text or column or text_options != TextOptions()):
@@ -93,7 +96,7 @@ def evaluate(
     with model.running() as (opened, run):
         models = [opened, *(run(core.open_model(name, model.device, model.dtype)) for name in against or ())]
         if task is None:
-            corpus = CorpusOptions(encoding=encoding, column=column).corpus([file])
+            corpus = file if is_problem_set(file) else CorpusOptions(encoding=encoding, column=column).corpus([file])
             chosen = replace(text_options, limit=options.limit)
             scores = [run(core.text_score(each, corpus, chosen)) for each in models]
             worst = table(

@@ -11,6 +11,7 @@ from workbench.core.circuits.views import Differences, Grid, Part
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reading import Reading, read
+from workbench.core.model.abilities import Ability
 from workbench.core.model.model import Model
 from workbench.core.text.prompts import Prompt
 
@@ -30,6 +31,8 @@ def _matrices(model: Model, layer: int) -> dict[str, Tensor]:
     q, k, v = weights["attn.qkv.weight"].split(model.network.config.qkv_widths)
     gate = {"gate": weights["mlp.gate.weight"]} if model.network.config.gated else {}
     attention = {"Q": q, "K": k, "V": v, "O": weights["attn.out.weight"]}
+    if not model.network.can(Ability.NEURONS):
+        return attention
     return attention | gate | {"up": weights["mlp.up.weight"], "down": model.value_matrix(layer)}
 
 
@@ -89,8 +92,9 @@ def differences(model: Model, other: Model, prompt: Prompt) -> Job[Differences]:
         "residual": ("token", labels, "relative distance", at("resid_post")),
         "lens": ("token", labels, "KL, in nats", lambda n: _lens_divergence([(model, ours), (other, theirs)], n)),
         "attention": ("head", heads, "most attention moved by a query", attention),
-        "neurons": ("token", labels, "relative distance", at("mlp.post")),
     }
+    if model.network.can(Ability.NEURONS):
+        measures["neurons"] = "token", labels, "relative distance", at("mlp.post")
     grids: dict[str, Grid] = {}
     for name, (across, columns, what, of_layer) in measures.items():
         rows = []

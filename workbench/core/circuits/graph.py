@@ -20,6 +20,7 @@ from workbench.core.circuits.views import Part
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress, relabel
 from workbench.core.inspection.reading import read
+from workbench.core.model.abilities import Ability
 from workbench.core.model.model import Model
 from workbench.core.model.notes import notes_of
 
@@ -51,10 +52,12 @@ def _ranked(runs: Runs, heads: Tensor, neurons: Tensor) -> list[Part]:
     A layer's work is mostly spread over hundreds of neurons. Where one does most of it, that one is a node itself.
     """
     most, first = _sizes(runs)[-1], runs.first
+    worth = {Part("head", layer, head, first + t): x for x, (layer, head, t) in _largest(heads, most)}
+    if not runs.network.can(Ability.NEURONS):
+        return list(worth)
     layers, best = neurons.sum(-1), neurons.abs().argmax(-1)
     alone = neurons.gather(-1, best[..., None])[..., 0]
     alone = alone * ((layers - alone).abs() < _LEFT_OVER * layers.abs())
-    worth = {Part("head", layer, head, first + t): x for x, (layer, head, t) in _largest(heads, most)}
     worth |= {Part("neuron", layer, int(best[layer, t]), first + t): x for x, (layer, t) in _largest(alone, most)}
     worth |= {Part("feed-forward", layer, None, first + t): x for x, (layer, t) in _largest(layers - alone, most)}
     return sorted(worth, key=lambda part: -abs(worth[part]))[:most]

@@ -16,6 +16,7 @@ from workbench.core.circuits.views import BY_TOKEN, PATCHED, Effects, Part
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, converted
 from workbench.core.inspection.views import Floats
+from workbench.core.model.abilities import Ability
 from workbench.core.model.model import Model
 
 _NEURONS_A_LAYER = 12
@@ -68,6 +69,8 @@ def _estimates(first: Case, by: str, runs: Runs) -> Floats:
 
 
 def patch_cases(model: Model, cases: list[Case], against: str, by: str, denoising: bool) -> Job[Effects]:
+    if _SITES.get(by) == "mlp.post":
+        model.network.require(f"Patching by {by}", Ability.NEURONS)
     started, first, layers = perf_counter(), cases[0], model.network.config.layers
 
     def shown(estimate: Floats) -> np.ndarray:

@@ -17,6 +17,7 @@ from workbench.core.circuits.views import INPUTS, Effects, Part, Paths
 from workbench.core.events import Job, converted
 from workbench.core.inspection.attention import output_matrices
 from workbench.core.inspection.views import Floats
+from workbench.core.model.abilities import Ability
 from workbench.core.model.model import Model
 from workbench.core.model.sites import Unit
 
@@ -26,7 +27,7 @@ def _senders(model: Model, receiver: Unit) -> list[Part]:
     parts = [Part("embedding", 0)]
     for layer in range(receiver.layer):
         parts += [Part("head", layer, head) for head in range(model.network.config.heads)]
-        parts.append(Part("feed-forward", layer))
+        parts += [Part("feed-forward", layer)] * model.network.can(Ability.NEURONS)
     return parts
 
 
@@ -36,8 +37,10 @@ def _arriving(runs: Runs, receiver: Unit) -> Tensor:
     for layer in range(receiver.layer):
         heads = runs.change(layer, "attn.z") @ output_matrices(runs.model, layer)
         changes = runs.carried(layer, "attn", torch.cat([changes, heads]))
-        memory = runs.change(layer, "mlp.post") @ runs.model.value_matrix(layer).T
-        changes = runs.carried(layer, "mlp", torch.cat([changes, memory[None]]))
+        if runs.network.can(Ability.NEURONS):
+            memory = runs.change(layer, "mlp.post") @ runs.model.value_matrix(layer).T
+            changes = torch.cat([changes, memory[None]])
+        changes = runs.carried(layer, "mlp", changes)
     return changes
 
 
@@ -70,9 +73,10 @@ def path_effects(model: Model, behavior: Behavior, receiver: Unit, denoising: bo
     Unit.parse(str(receiver), "head").check(model.network.config)
     model.require_unit_interventions("Path patching")
     cases, senders = (yield from cases_of(model, behavior)), _senders(model, receiver)
-    columns = [*map(str, range(heads)), "FF", "embed"]
+    columns = [*map(str, range(heads)), *["FF"] * model.network.can(Ability.NEURONS), "embed"]
     parts: list[list[Part | None]] = [[None] * len(columns) for _ in range(max(1, receiver.layer))]
-    cells = [(x.layer, {"embedding": heads + 1, "feed-forward": heads}.get(x.kind, x.index or 0)) for x in senders]
+    places = {"embedding": len(columns) - 1, "feed-forward": heads}
+    cells = [(x.layer, places.get(x.kind, x.index or 0)) for x in senders]
     for (row, column), sender in zip(cells, senders, strict=True):
         parts[row][column] = sender
 

@@ -17,7 +17,7 @@ from workbench.core.model.model import Model
 def edit_many(model: Model, statements: Sequence[Statement], label: str, options: EditOptions) -> Job[Model]:
     """The model with all the statements as one more edit."""
     options, bare = options.for_many(), model.with_interventions(())
-    model.network.require("An edit", Ability.CAUSAL, Ability.ADDITIVE_RESIDUAL)
+    model.network.require("An edit", Ability.CAUSAL, Ability.NEURONS, Ability.ADDITIVE_RESIDUAL)
     if options.algorithm not in (TOGETHER, *methods()):
         raise WorkbenchError(f"The method {options.method} changes no weights, so there is nothing to keep.")
     updates = yield from (memit if options.method == TOGETHER else _in_turn)(bare, statements, options)

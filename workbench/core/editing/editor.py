@@ -71,7 +71,7 @@ def edit(model: Model, prompt: str, subject: str, target: str, options: EditOpti
     started = time.perf_counter()
     interventions, model = model.interventions, model.with_interventions(())  # an edit is about the weights
     statement = statement_of(model, prompt, subject, target)
-    model.network.require("An edit", Ability.CAUSAL, Ability.ADDITIVE_RESIDUAL)
+    model.network.require("An edit", Ability.CAUSAL, Ability.NEURONS, Ability.ADDITIVE_RESIDUAL)
     if options.algorithm not in methods():
         raise WorkbenchError(f"The method {options.method} makes no edit of one fact. It is for fact files.")
     layer, reason = layer_and_reason(model, statement, options)

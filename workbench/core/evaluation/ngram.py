@@ -8,10 +8,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.text.json_tokenizer import load_json_tokenizer
+from workbench.core.evaluation.problems import learned_a_task, problem_rows
+from workbench.core.events import drain
+from workbench.core.text.json_tokenizer import JsonTokenizer, load_json_tokenizer
+from workbench.core.text.task_sets import HELD_OUT, TRAINED_ON
 from workbench.core.text.token_store import Split, Stored
 
 _TRAIN_TOKENS, _TEST_TOKENS = 2_000_000, 200_000
+_TRAIN_PROBLEMS, _TEST_PROBLEMS = 10_000, 2000
 
 Counts = NDArray[np.int64]
 
@@ -28,8 +32,11 @@ def _count_in(keys: Counts, counts: Counts, wanted: Counts) -> Counts:
     return np.where(keys[places] == wanted, counts[places], 0)
 
 
-def trigram_loss(train: Stored, test: Stored, vocab_size: int) -> float:
-    """With Witten-Bell smoothing: a context defers to a shorter one by how many different tokens followed it."""
+def trigram_loss(train: Stored, test: Stored, vocab_size: int, counted: NDArray[np.bool_] | None = None) -> float:
+    """With Witten-Bell smoothing: a context defers to a shorter one by how many different tokens followed it.
+
+    The mean is over the tokens of `test` that are `counted`, by default all.
+    """
     seen, asked = train.astype(np.int64), test.astype(np.int64)
     probabilities = np.full(len(asked), 1 / vocab_size)
     seen_grams, asked_grams = seen, asked
@@ -46,7 +53,7 @@ def trigram_loss(train: Stored, test: Stored, vocab_size: int) -> float:
         probabilities[order:] = (_count_in(grams, counts, asked_grams) + kinds * probabilities[order:]) / (
             totals + kinds
         )
-    return float(-np.log(probabilities).mean())
+    return float(-np.log(probabilities if counted is None else probabilities[counted]).mean())
 
 
 def adaptive_trigram_bits(data: bytes) -> float:
@@ -63,9 +70,26 @@ def adaptive_trigram_bits(data: bytes) -> float:
     return bits
 
 
+def _task_baselines(folder: Path, tokenizer: JsonTokenizer) -> Baselines:
+    """On the answers alone, as the run's own loss is. An answer's end counts as one byte."""
+
+    def end_to_end(name: str, limit: int) -> tuple[Counts, NDArray[np.bool_]]:
+        ids, is_answer = drain(problem_rows(folder / name, tokenizer, [end], limit))
+        kept = is_answer | (ids != end)
+        return ids[kept], is_answer[kept]
+
+    size = tokenizer.vocab_size
+    end = size  # an id of its own, as the run's may be its base model's
+    (train, _), (test, counted) = end_to_end(TRAINED_ON, _TRAIN_PROBLEMS), end_to_end(HELD_OUT, _TEST_PROBLEMS)
+    lengths = np.append(tokenizer.byte_lengths[:size], 1)[test[counted]]
+    return Baselines(math.log(size), trigram_loss(train, test, size + 1, counted), float(lengths.mean()))
+
+
 def run_baselines(folder: str | Path) -> Baselines:
     folder = Path(folder)
     split, tokenizer = Split.open(folder), load_json_tokenizer(folder / "tokenizer.json", folder.name)
+    if learned_a_task(folder):
+        return _task_baselines(folder, tokenizer)
     test, size = split.validation[:_TEST_TOKENS], tokenizer.vocab_size
     return Baselines(
         math.log(size),

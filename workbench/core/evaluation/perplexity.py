@@ -1,4 +1,4 @@
-"""Perplexity and bits per byte of a text, in a sliding window."""
+"""Perplexity and bits per byte of a text, in a sliding window, or of a task's answers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,13 +8,16 @@ import numpy as np
 import torch
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.likelihood import Pair, likelihoods
 from workbench.core.evaluation.loss import token_losses
 from workbench.core.evaluation.options import TextOptions
+from workbench.core.evaluation.problems import is_problem_set, named_set, problem_ids
 from workbench.core.evaluation.results import Passage, TextResult
-from workbench.core.events import Job, Progress
+from workbench.core.events import Job, Progress, relabel
 from workbench.core.model.abilities import Ability
 from workbench.core.model.model import Model
 from workbench.core.text.corpus import Corpus, usable_survey
+from workbench.core.text.task_sets import read_problems
 from workbench.core.text.token_store import encode_long
 
 MAX_CHARACTERS = 2**25
@@ -54,9 +57,38 @@ def corpus_text(corpus: Corpus | str | Path, enough: int | None = None, records:
     return "".join(parts)
 
 
+def _answers_score(model: Model, path: Path, options: TextOptions) -> Job[TextResult]:
+    """Each problem is read by itself, and only its answer is scored. An answer's end counts as one byte."""
+    if options.window or options.stride:
+        raise WorkbenchError("Each problem is read whole and by itself, so it takes no window or stride.")
+    context, tokens, pairs = model.network.config.context, 0, list[Pair]()
+    for problem in (problems := read_problems(path, options.limit)):
+        yield Progress("Reading the problems", len(pairs), len(problems))
+        prompt, answer = problem_ids(problem, model.tokenizer, model.end_ids)
+        if len(prompt) + len(answer) - 1 > context:
+            raise WorkbenchError(f"“{problem.prompt[:40]}” and its answer do not fit the context of {model.name}.")
+        pairs.append((prompt, answer))
+        tokens += len(answer)
+        if options.tokens and tokens >= options.tokens:
+            break
+    if not pairs:
+        raise WorkbenchError(f"{path} holds no problems.")
+    scored = yield from relabel(likelihoods(model, pairs), f"Reading with {model.name}")
+    size = sum(int(model.tokenizer.byte_lengths[answer[:-1]].sum()) + 1 for _, answer in pairs)
+    starts = np.cumsum([0, *(len(answer) for _, answer in pairs)])
+    worst = [
+        Passage(-scored[n].per_token, int(starts[n]), model.tokenizer.space.join(problems[n]))
+        for n in np.argsort([each.per_token for each in scored])[:_PASSAGES]
+    ]
+    nats = -sum(each.log_probability for each in scored)
+    return TextResult(model.title, tokens, size, nats, context, context, worst, len(pairs))
+
+
 def text_score(model: Model, corpus: Corpus | str | Path, options: TextOptions) -> Job[TextResult]:
-    """Yields the TextResult as it grows."""
+    """Yields the TextResult as it grows. `corpus` may be a set of a run's problems, such as held-out."""
     model.network.require("Perplexity", Ability.CAUSAL)
+    if not isinstance(corpus, Corpus) and is_problem_set(path := named_set(corpus, model.run_folder)):
+        return (yield from _answers_score(model, Path(path), options))
     text = yield from corpus_text(corpus, options.tokens and _CHARACTERS_A_TOKEN * options.tokens, options.limit)
     ids = np.append(model.tokenizer.start_ids, encode_long(model.tokenizer, text)[: options.tokens]).astype(np.int64)
     if len(ids) < 2:

@@ -104,6 +104,7 @@ class TextResult:
     window: int
     stride: int
     passages: list[Passage]  # the most surprising
+    problems: int = 0  # of a task, if the tokens are those of their answers
 
     @property
     def perplexity(self) -> float:
@@ -114,9 +115,10 @@ class TextResult:
         return self.nats / math.log(2) / self.bytes
 
     def __str__(self) -> str:
+        windows = f"in windows of {self.window:,} with a stride of {self.stride:,}"
         return (
             f"Perplexity {self.perplexity:,.2f}, {self.bits_per_byte:.3f} bits per byte, over {self.tokens:,} tokens "
-            f"in windows of {self.window:,} with a stride of {self.stride:,}."
+            f"{f'in the answers to {self.problems:,} problems' if self.problems else windows}."
         )
 
 

@@ -10,28 +10,41 @@ import numpy as np
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.likelihood import Likelihood, Pair, Scored, likelihoods
+from workbench.core.evaluation.problems import problem_ids
 from workbench.core.evaluation.recall import answer_pairs, as_answer
 from workbench.core.evaluation.results import CurvePoint, Outcome, TaskResult
 from workbench.core.evaluation.short_answers import is_complete, judged
 from workbench.core.evaluation.task_examples import SHORT_ANSWER, Example
-from workbench.core.evaluation.tasks import Task, TaskOptions, joined
+from workbench.core.evaluation.tasks import WHOLE_ANSWER, Task, TaskOptions, joined
 from workbench.core.events import Job, Progress, relabel
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import texts_after
 from workbench.core.sampling.options import SampleOptions
+from workbench.core.text.task_sets import Problem
 
 _GENERATED_TOGETHER, _SPARE_TOKENS, _SOLUTION_TOKENS = 16, 4, 256
+_GROWTH = 1.1  # between two partial results, as each is copied and drawn whole
 
 
-def _pairs(model: Model, prompt: str, example: Example, has_rivals: bool) -> list[Pair]:
+def _pairs(model: Model, task: Task, prompt: str, example: Example) -> list[Pair]:
     """What is scored: each choice; or the ending after each choice; or the one answer."""
-    if example.ending and has_rivals:
+    if task.kind == WHOLE_ANSWER:
+        return [problem_ids(Problem(prompt, example.answer), model.tokenizer, model.end_ids)]
+    if example.ending and task.has_rivals:
         prefixes = [
             prompt + each if prompt.endswith("\n\n") else joined(prompt, each, model.tokenizer.space)
             for each in example.choices
         ]
         return [answer_pairs(model, prefix, [example.ending])[0] for prefix in prefixes]
-    return answer_pairs(model, prompt, example.choices if has_rivals else [example.solved])
+    return answer_pairs(model, prompt, example.choices if task.has_rivals else [example.solved])
+
+
+def _written(model: Model, scored: Likelihood) -> str:
+    """What greedy decoding writes, as far as one pass shows: to its end token, or to its first wrong token."""
+    top, end = scored.likeliest, scored.tokens[-1]
+    last = next((n for n, token in enumerate(top) if token != scored.tokens[n]), len(top) - 1)
+    has_ended = top[last] == end
+    return model.tokenizer.decode(top[: last + (not has_ended)]).strip(" ") + "…" * (not has_ended)
 
 
 def _outcome(model: Model, task: Task, place: str, prompt: str, example: Example, scored: list[Likelihood]) -> Outcome:
@@ -40,6 +53,8 @@ def _outcome(model: Model, task: Task, place: str, prompt: str, example: Example
         best = int(np.argmax(logs))
         by_length = int(np.argmax(np.divide(logs, [max(1, len(each)) for each in example.choices])))
         verdict = example.choices[best], best == example.gold, by_length == example.gold
+    elif task.kind == WHOLE_ANSWER:
+        verdict = _written(model, own), own.is_greedy, own.is_greedy
     else:
         verdict = as_answer(model, own).said + "…" * (not own.is_greedy), own.is_greedy, own.is_greedy
     return Outcome(place, prompt, example.answer, *verdict, logs, own.log_probability, own.is_greedy)
@@ -55,7 +70,7 @@ def run_task(model: Model, task: Task, options: TaskOptions) -> Job[TaskResult]:
     for place, example, prompt in zip(task.examples.places, task.examples.items, prompts, strict=True):
         yield Progress("Reading the task", len(asked), len(task.examples.items))
         try:
-            pairs = _pairs(model, prompt, example, task.has_rivals)
+            pairs = _pairs(model, task, prompt, example)
         except WorkbenchError as error:
             result.problems.append(f"{place}: {str(error).rstrip('.')}")
             continue
@@ -72,6 +87,7 @@ def run_task(model: Model, task: Task, options: TaskOptions) -> Job[TaskResult]:
     job = likelihoods(model, [pair for *_, pairs in asked for pair in pairs], f"Evaluating {model.name}", sharing)
     waiting: list[Likelihood] = []
     outcomes: list[Outcome] = []
+    shown = 0
     with closing(job):
         for event in job:
             if not isinstance(event, Scored):
@@ -85,7 +101,8 @@ def run_task(model: Model, task: Task, options: TaskOptions) -> Job[TaskResult]:
                 batch = slice(start, min(len(outcomes), start + _GENERATED_TOGETHER))
                 examples = [each[2] for each in asked[batch]]
                 outcomes[batch] = yield from _generated(model, task, outcomes[batch], examples)
-            if outcomes:
+            if len(outcomes) > _GROWTH * shown:
+                shown = len(outcomes)
                 yield replace(result, outcomes=list(outcomes))
     return replace(result, outcomes=outcomes)
 

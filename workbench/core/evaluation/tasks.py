@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.problems import is_problem_set, named_set
 from workbench.core.evaluation.task_examples import (
     CHOICE,
     CLASSES,
@@ -21,7 +22,9 @@ from workbench.core.text.files import suffix_of
 from workbench.core.text.hub_data import is_on_hub
 from workbench.core.text.record_files import RECORD_READERS, folded
 from workbench.core.text.records import Items, NoLayoutError, RecordOptions, read_records
+from workbench.core.text.task_sets import read_problems
 
+WHOLE_ANSWER = "whole answer"  # the kind of a run's own problems: the answer is written exactly, and then ended
 ROLES = ("prompt", "choices", "answer")
 _ANSWER_COLUMNS = {"gold", "continuation", "answer", "label", "target", "output", "answers"}
 _SLOT = re.compile(r"\{(\w[\w -]*)\}")
@@ -95,6 +98,8 @@ def joined(prompt: str, answer: str, space: str) -> str:
 
 def is_task(source: str | Path, encoding: str | None = None) -> bool:
     """Whether it has a task's layout, or at least a column of answers. If not, it is a text."""
+    if is_problem_set(source):
+        return True
     if source == FACT_WORLD or not (is_on_hub(source) or suffix_of(Path(source)) in RECORD_READERS):
         return source == FACT_WORLD
     try:
@@ -122,8 +127,20 @@ def _read(source: str | Path, options: TaskOptions) -> Items[Example]:
     return examples_of(read_records(source, KINDS, options), options.key)
 
 
-def read_task(source: str | Path, options: TaskOptions) -> Task:
-    """`source` is a record file, a hub data set, or `facts`."""
+def _problem_task(path: Path, options: TaskOptions) -> Task:
+    examples = [Example({"prompt": prompt}, (answer,), 0, texts=(prompt,)) for prompt, answer in read_problems(path)]
+    if not (taken := examples[: options.limit]):
+        raise WorkbenchError(f"{path} holds no problems.")
+    found = Items(path, taken, [f"line {n}" for n in range(1, len(taken) + 1)], [])
+    pool = _read_pool(options.train, options, found).items if options.train else examples
+    return Task(path.name, WHOLE_ANSWER, options.template or "{prompt}", found, pool, bool(options.train))
+
+
+def read_task(source: str | Path, options: TaskOptions, run: Path | None = None) -> Task:
+    """`source` is a record file, a hub data set, `facts`, or a set of the `run`: held-out, longer or trained-on."""
+    source = named_set(source, run)
+    if is_problem_set(source) and not (options.kind or options.layout or options.columns):
+        return _problem_task(Path(source), options)
     found, pool = _read(source, options), None
     layout = found.layout
     own_kind, template = (layout.kind, layout.template) if layout else (CHOICE, "{prompt}")

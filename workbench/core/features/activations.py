@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from workbench.core.events import Job, Progress
+from workbench.core.features.texts import Text, read_at
 from workbench.core.model.dictionary import as_vectors, scaled
 from workbench.core.model.model import Model
-from workbench.core.text.token_store import Stored
-from workbench.core.training.batches import batch_at
 from workbench.core.training.recipe import Recipe
 
 FIRST_READS = 16  # before the first step. They also give the mean and scale.
@@ -36,9 +35,9 @@ class Activations:
     every few steps then takes the place of the oldest.
     """
 
-    def __init__(self, model: Model, ids: Stored, recipe: Recipe, dtype: torch.dtype) -> None:
+    def __init__(self, model: Model, text: Text, recipe: Recipe, dtype: torch.dtype) -> None:
         assert recipe.features
-        self._model, self._ids, self._recipe, self._dtype, about = model, ids, recipe, dtype, recipe.features
+        self._model, self.text, self._recipe, self._dtype, about = model, text, recipe, dtype, recipe.features
         self._sites = about["reads"], about["writes"], about["scaling"]
         self.capacity, self.refresh = about["buffer_reads"], about["refresh"]
         self.reads, self.seconds = 0, list[float]()
@@ -53,7 +52,8 @@ class Activations:
 
     def _read(self, number: int) -> list[Tensor]:
         began = time.perf_counter()
-        found = read_sites(self._model, batch_at(self._ids, self._recipe, number)[:, :-1], *self._sites)
+        rows, kept = read_at(self.text, self._recipe, number)
+        found = [each[kept] for each in read_sites(self._model, rows, *self._sites)]
         self.seconds = [*self.seconds[-50:], time.perf_counter() - began]
         return found
 

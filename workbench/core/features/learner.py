@@ -4,7 +4,6 @@ import time
 from collections import deque
 from dataclasses import asdict, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -14,6 +13,7 @@ from workbench.core.features.activations import Activations
 from workbench.core.features.measuring import quality_of
 from workbench.core.features.sae_lens import write_sae_lens
 from workbench.core.features.step import Weights, adam, gradients
+from workbench.core.features.texts import held_out
 from workbench.core.model.dictionary import Dictionary
 from workbench.core.model.model import Model
 from workbench.core.model.quality import Quality
@@ -23,7 +23,7 @@ from workbench.core.training.recipe import Controls, Metrics
 from workbench.core.training.run_folder import RunFolder
 
 BATCH = 512  # tokens
-_HELD_OUT_TOKENS, _DEAD_AFTER_STEPS = 2048, 400
+_DEAD_AFTER_STEPS = 400
 QUICK_SHARE = 6  # one in so many held-out rows serves for the checks on the way
 _FIRST_GAIN = 0.12  # of the encoder, beside the decoder. Features overlap, so at 1 their sum would overshoot.
 
@@ -92,14 +92,10 @@ class FeatureLearner:
         return self._model.with_dictionary(dictionary)
 
     def validate(self, model: Model) -> Job[tuple[float, Scores]]:
-        ids, length = self._run.split().validation, self.recipe.context + 1
-        length = min(length, len(ids))
-        starts = np.linspace(0, len(ids) - length, min(len(ids), _HELD_OUT_TOKENS + length) // length, dtype=int)
-        rows = torch.from_numpy(ids[np.add.outer(starts, np.arange(length))].astype(np.int64))
         is_last, began = self.steps_done >= self.recipe.last_step, time.perf_counter()
-        quality = yield from quality_of(
-            model, model.dictionaries[0], rows[:: 1 if is_last else QUICK_SHARE], "held-out text"
-        )
+        whole = held_out(self._activations.text, self.recipe.context)
+        rows, counted = (each[:: 1 if is_last else QUICK_SHARE] for each in whole)
+        quality = yield from quality_of(model, model.dictionaries[0], rows, "held-out text", counted)
         self.check_seconds.append((time.perf_counter() - began) / (1 if self.check_seconds else 3))  # passes
         self._quality = replace(quality, dead=self._dead)
         return 1 - quality.variance_explained, {x: y for x, y in asdict(self._quality).items() if x != "text"}

@@ -10,7 +10,7 @@ from workbench.core.features.options import parsed_site
 from workbench.core.features.sae_lens import CFG, SAE_LENS_WEIGHTS, from_sae_lens, write_sae_lens
 from workbench.core.features.sparsify import SPARSIFY_WEIGHTS, from_sparsify
 from workbench.core.hub import Source
-from workbench.core.inspection.reference_text import reference_text
+from workbench.core.inspection.reference_text import scored_text
 from workbench.core.model.dictionary import Dictionary
 from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import read_tensors
@@ -113,9 +113,10 @@ def open_dictionary(model: Model, name: str | Path, site: str = "", force: bool 
     dictionary = model.with_dictionary(dictionary).dictionary(dictionary.layer)
     is_ours = dictionary.fingerprint == model.fingerprint()
     if not (is_ours and dictionary.quality):
-        rows, tried = (yield from reference_text(model))[:_ROWS, : (dictionary.context or 2**31) + 1], []
+        (rows, counted), length = (yield from scored_text(model, _ROWS)), dictionary.context or 2**31
+        rows, counted, tried = rows[:, : length + 1], counted[:, :length], []
         for each in [dictionary] if settled else _readings(model, dictionary):
-            tried.append(((yield from quality_of(model, each, rows, "the model's usual text")), each))
+            tried.append(((yield from quality_of(model, each, rows, "the model's usual text", counted)), each))
         best = max(quality.variance_explained for quality, _ in tried)
         quality, dictionary = next(x for x in tried if not x[0].variance_explained < best - _CLEARLY_BETTER)
         if not (force or is_ours or best >= _LEAST_EXPLAINED):

@@ -25,6 +25,7 @@ from workbench.core.features.options import (
     parsed_site,
 )
 from workbench.core.features.step import Weights, gradients
+from workbench.core.features.texts import Text, open_text, read_at
 from workbench.core.inspection.passages import default_corpus
 from workbench.core.model.abilities import Ability
 from workbench.core.model.devices import free_bytes
@@ -33,11 +34,11 @@ from workbench.core.model.packing import HAS_FAST_BF16
 from workbench.core.model.sites import site_width
 from workbench.core.storage import atomic_folder, require_unused
 from workbench.core.text.corpus import Corpus
-from workbench.core.text.token_store import SPLIT_FILES, Split, encode_corpus
-from workbench.core.training.batches import batch_at
+from workbench.core.text.token_store import SPLIT_FILES, encode_corpus
 from workbench.core.training.loop import MOST_STEPS_BETWEEN, Loop
 from workbench.core.training.recipe import Controls, Metrics, Plan, Recipe
 from workbench.core.training.run_folder import RunFolder
+from workbench.core.training.task_rows import Rows
 from workbench.core.training.trainer import uses_bf16
 
 _CONTEXT, _READ_TOKENS, _MOST_TOKENS = 64, 512, 100_000_000
@@ -56,6 +57,8 @@ def _dtype(model: Model) -> torch.dtype:
 def _sites(model: Model, site: str, kind: str) -> dict[str, str]:
     config, site = model.network.config, parsed_site(site)
     site_width(site, config)
+    if ".mlp." in site or kind == "transcoder":
+        model.network.require("A dictionary for a feed-forward layer", Ability.NEURONS)
     if kind == "autoencoder":
         return {"reads": site, "writes": site, "scaling": "none"}
     if ".mlp." not in site:
@@ -65,13 +68,13 @@ def _sites(model: Model, site: str, kind: str) -> dict[str, str]:
     return {"reads": f"blocks.{layer}.mlp.in", "writes": f"blocks.{layer}.mlp.out", "scaling": scaling}
 
 
-def _paces(model: Model, split: Split, recipe: Recipe, sites: dict[str, str], size: int, k: int) -> Job[list[float]]:
+def _paces(model: Model, text: Text, recipe: Recipe, sites: dict[str, str], size: int, k: int) -> Job[list[float]]:
     """The seconds of a read and of a step."""
     reads, steps = [], []
     for _ in range(3):
         yield Progress("Timing this machine")
         began = time.perf_counter()
-        found = read_sites(model.rough, batch_at(split.train, recipe, 0)[:, :-1], *sites.values())
+        found = read_sites(model.rough, read_at(text, recipe, 0)[0], *sites.values())
         x, y = found[0].to(_dtype(model)), found[-1]
         keys, values = (each[torch.arange(size, device=x.device) % len(x)].float() for each in (x, y))
         reads.append((read := time.perf_counter()) - began)
@@ -80,15 +83,19 @@ def _paces(model: Model, split: Split, recipe: Recipe, sites: dict[str, str], si
     return [min(reads), 1.5 * min(steps)]
 
 
-def _planned(model: Model, name: str, split: Split, site: str, options: FeatureOptions, seconds: float) -> Job[Recipe]:
+def _planned(model: Model, name: str, text: Text, site: str, options: FeatureOptions, seconds: float) -> Job[Recipe]:
     config, sites = model.network.config, _sites(model, site, options.kind)
     widths = [site_width(each, config) for each in dict.fromkeys((sites["reads"], sites["writes"]))]
     size = options.size or 2 ** math.ceil(math.log2(_FEATURES_A_CHANNEL * min(config.width, *widths)))
     k = options.k or min(_MOST_ACTIVE, size, max(2, widths[0] // 8))
-    context = min(_CONTEXT, config.context)
+    if isinstance(text, Rows):
+        context = int(text.spans[:, 1].max()) - 1
+        trained_on, held_out = (int(each.sum()) for each in np.split(text.spans[:, 1], [text.trained_on]))
+    else:
+        context, trained_on, held_out = min(_CONTEXT, config.context), len(text.train), len(text.validation)
     if k > size:
         raise WorkbenchError(f"{k:,} features cannot be active in a dictionary of {size:,}.")
-    if min(len(split.train) // 8, len(split.validation)) <= context:
+    if min(trained_on // 8, held_out) <= context:
         raise WorkbenchError(f"{name} has too little text for a dictionary: it needs over {10 * context:,} tokens.")
     if (needed := 2 * _BYTES_A_WEIGHT * size * widths[0]) > (free := free_bytes(model.network.device)):
         raise WorkbenchError(f"{size:,} features need about {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free.")
@@ -109,11 +116,11 @@ def _planned(model: Model, name: str, split: Split, site: str, options: FeatureO
         batch=max(1, _READ_TOKENS // context),
         learning_rate=options.learning_rate or 0.14 / math.sqrt(widths[0]),
     )
-    in_corpus = max(1, min(len(split.train), _MOST_TOKENS) // recipe.step_tokens)
+    in_corpus = max(1, min(trained_on, _MOST_TOKENS) // recipe.step_tokens)
     fitting = min(options.buffer_mb * 10**6, free // 3) // (recipe.step_tokens * sum(widths) * _dtype(model).itemsize)
     reads, refresh = max(1, min(in_corpus, fitting, FIRST_READS + (options.steps or math.inf))), 8
     if not options.steps:
-        read, step = yield from _paces(model, split, recipe, sites, size, k)
+        read, step = yield from _paces(model, text, recipe, sites, size, k)
         reads = min(reads, max(FIRST_READS, _READING_SHARE * seconds // read))
         refresh = math.ceil(read / step / _READING_SHARE)
         recipe = replace(recipe, steps=max(10, int((seconds - reads * read) / step)))
@@ -127,17 +134,21 @@ def _created(
 ) -> Job[None]:
     require_unused(run.path)
     _sites(model, site, options.kind)
+    text: Text
     if corpus := corpus or (None if model.run_folder else default_corpus()):
-        name, split = Corpus.of(corpus).name, (yield from encode_corpus(Corpus.of(corpus), model.tokenizer))
+        name, text = Corpus.of(corpus).name, (yield from encode_corpus(Corpus.of(corpus), model.tokenizer))
     elif model.run_folder:
-        name, split = model.run_folder.name, Split.open(model.run_folder)
+        name, text = model.run_folder.name, open_text(model.run_folder)
     else:
         raise WorkbenchError("Give a corpus for the dictionary to learn from.")
-    recipe = yield from _planned(model, name, split, site, options, seconds)
+    recipe = yield from _planned(model, name, text, site, options, seconds)
     with atomic_folder(run.path) as scratch:
         RunFolder(scratch).write_recipe(recipe)
-        for file, ids in zip(SPLIT_FILES, (split.train, split.validation), strict=True):
-            np.save(scratch / file, ids[:_MOST_TOKENS])
+        if isinstance(text, Rows):
+            text.save(scratch)
+        else:
+            for file, ids in zip(SPLIT_FILES, (text.train, text.validation), strict=True):
+                np.save(scratch / file, ids[:_MOST_TOKENS])
 
 
 def _aimed(job: Job[None], learner: FeatureLearner, stream: Activations, controls: Controls, left: float) -> Job[None]:
@@ -185,7 +196,7 @@ def train_features(
         raise WorkbenchError(f"{run.path} is not the training of a dictionary for these weights.")
     if site and _sites(model, site, "autoencoder")["reads"] not in recipe.features.values() and resume:
         raise WorkbenchError(f"This run is at {recipe.features['writes']}, and a resume cannot change that.")
-    stream = Activations(base.rough, run.split().train, recipe, _dtype(model))
+    stream = Activations(base.rough, open_text(run.path), recipe, _dtype(model))
     yield from stream.fill(max(run.checkpoints(), default=0))
     learner, plan = FeatureLearner(run, base, stream), Plan(recipe, model.placement, len(run.split().train), 0, None)
     job = Loop(run, learner, controls, learner).run(plan, options.learning_rate, options.steps)

@@ -64,7 +64,7 @@ def contributions(
         embedding=float(reading.sites["embed"][token].float() @ towards),
         biases=biases,
         heads=torch.stack(heads).cpu().numpy(),
-        feed_forward=neurons.sum(-1).cpu().numpy(),
+        feed_forward=(neurons.sum(-1) if network.can(Ability.NEURONS) else neurons.flatten()).cpu().numpy(),
         neurons=[
             (unit, float(neurons[unit.layer, unit.index]))
             for unit, _ in best_units("neuron", dict(enumerate(neurons.abs())), LISTED)

@@ -7,6 +7,7 @@ from workbench.core.events import Job, Progress
 from workbench.core.inspection.readout import value_logits
 from workbench.core.inspection.triggers import index_of, index_triggers
 from workbench.core.inspection.views import Findings
+from workbench.core.model.abilities import Ability
 from workbench.core.model.model import Model
 
 _TOP = 10
@@ -15,6 +16,7 @@ _VALUES_A_LAYER, _BATCH = 512, 128  # a value's top token costs a product with t
 
 def findings(model: Model) -> Job[Findings]:
     """From the model's trigger index, which is built on the default text if there is none."""
+    model.network.require("Measuring memories", Ability.NEURONS)
     if not ((index := index_of(model)) and index.read):
         index = yield from index_triggers(model)
     config, tokens, text = model.network.config, max(1, index.counted_tokens), index.text

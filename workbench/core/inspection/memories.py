@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.problems import learned_a_task
 from workbench.core.events import Job
 from workbench.core.inspection.passages import openings
 from workbench.core.inspection.reading import Reading, read, read_on
@@ -70,10 +71,11 @@ def memories(
 
     The default is the effect if an answer is given. Without one, the effect is on the likeliest token.
     """
-    Unit("neuron", layer or 0, 0).check(model.network.config)
+    layers = layers_of(model, kind)
+    Unit("neuron" if model.network.can(Ability.NEURONS) else "head", layer or 0, 0).check(model.network.config)
     if by not in ("", "effect", "size"):
         raise WorkbenchError(f"Rank by effect or by size, not by {by!r}.")
-    reading, layers = (yield from read(model, prompt)), layers_of(model, kind)
+    reading = yield from read(model, prompt)
     token, wanted = reading.place(token), None
     if answer.strip() and by != "size":
         wanted = target(model, answer, after=reading.ids[: token + 1])
@@ -141,7 +143,8 @@ def search_units(
         without = yield from _peaks(model, theirs, sites)
     elif (without := model.memo.get(_ORDINARY, (model.changes, kind)) or []) == []:
         if model.run_folder:
-            theirs = (yield from reference_text(model))[:_ORDINARY_ROWS, :_ORDINARY_TOKENS].tolist()
+            tokens = None if learned_a_task(model.run_folder) else _ORDINARY_TOKENS  # a problem's start is not typical
+            theirs = (yield from reference_text(model))[:_ORDINARY_ROWS, :tokens].tolist()
         without = yield from _peaks(model, theirs or encoded(openings()), sites)
         model.memo.put(_ORDINARY, without, (model.changes, kind))
     scores, means = {}, {}

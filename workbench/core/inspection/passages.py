@@ -1,4 +1,4 @@
-"""The text that the trigger index reads, cut into passages: a corpus, or else what the model writes itself."""
+"""The text that the trigger index reads, cut into passages: a corpus, a task's problems, or the model's own samples."""
 
 import hashlib
 from pathlib import Path
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.problems import learned_a_task, problem_rows
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import ROW_TOKENS
 from workbench.core.model.measured import cache_path, read_cached
@@ -18,6 +19,7 @@ from workbench.core.settings import DEFAULT_INDEX_TOKENS, PUBLIC_TEXT
 from workbench.core.storage import resource
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.hub_data import is_at_hand
+from workbench.core.text.task_sets import TRAINED_ON
 from workbench.core.text.token_store import Split, Stored, encode_corpus
 
 _MOST_IDS = 2**31 - 1  # the index keeps places as int32
@@ -38,6 +40,7 @@ class Passages:
     """Laid end to end in `ids`. Some are drawn from all over it, so that the first few are already varied."""
 
     are_apart = False  # whether each is a text of its own
+    filling: int | None = None  # the id that fills a passage after its text, where nothing is measured
 
     def __init__(self, name: str, ids: Stored, length: int, count: int) -> None:
         self.name, self.ids, self.length = name, ids, length
@@ -48,10 +51,29 @@ class Passages:
         """Ids [passages, length], of a stretch of the order."""
         return self.ids[np.add.outer(self.order[first:stop] * self.length, np.arange(self.length))].astype(np.int64)
 
+    def without_filling(self, rows: np.ndarray) -> np.ndarray:
+        return rows.ravel() if self.filling is None else rows[rows != self.filling]
+
+    def tokens(self, count: int) -> int:
+        """How many are measured in the first so many passages."""
+        if self.filling is None:
+            return count * (self.length - 1)
+        return len(self.without_filling(self.rows(0, count)[:, 1:]))
+
     def have(self, count: int) -> Job[int]:
         """Make the first so many ready. Returns how many are."""
         yield None
         return len(self.order)
+
+
+class Problems(Passages):
+    """Each is one problem of a task, from its start."""
+
+    are_apart = True
+
+    def __init__(self, rows: np.ndarray, filling: int) -> None:
+        super().__init__("the run's problems", rows.ravel(), rows.shape[1], len(rows))
+        self.filling = filling
 
 
 class Samples(Passages):
@@ -88,13 +110,17 @@ class Samples(Passages):
 
 
 def passages_of(model: Model, corpus: Corpus | str | Path | None, tokens: int | None) -> Job[Passages]:
-    """By default the run's corpus, or the public text if it is at hand, or else samples."""
+    """By default the run's corpus or problems, or the public text if it is at hand, or else samples."""
     length = min(ROW_TOKENS, model.network.config.context)
     if corpus := corpus or (None if model.run_folder else default_corpus()):
         name, ids = (
             Path(Corpus.of(corpus).name).name,
             (yield from encode_corpus(Corpus.of(corpus), model.tokenizer)).train,
         )
+    elif model.run_folder and learned_a_task(model.run_folder):
+        count = max(1, (tokens or DEFAULT_INDEX_TOKENS) // length)
+        rows, _ = yield from problem_rows(model.run_folder / TRAINED_ON, model.tokenizer, model.end_ids, count)
+        return Problems(rows[:, :length], int(rows[0, -1]))
     elif model.run_folder:
         name, ids = "the run's corpus", Split.open(model.run_folder).train
     else:

@@ -1,12 +1,14 @@
 """Ordinary text for a model, made once and shared by the trigger index and editing."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.problems import learned_a_task, problem_rows
 from workbench.core.events import Job, Progress
 from workbench.core.model.measured import cache_path, read_cached
 from workbench.core.model.memo import Shelf
@@ -14,6 +16,7 @@ from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import write_tensors
 from workbench.core.sampling.decoding import decode
 from workbench.core.sampling.options import SampleOptions
+from workbench.core.text.task_sets import TRAINED_ON
 from workbench.core.text.token_store import Split, Stored
 
 ROW_TOKENS = 64
@@ -33,8 +36,17 @@ def remembered(model: Model, name: str, compute: Callable[[], Job[Tensor]]) -> J
 
 
 def reference_text(model: Model) -> Job[Tensor]:
-    """Ids [rows, T] of ordinary text: the run's corpus, or else what the unedited model writes itself."""
+    """Ids [rows, T] of ordinary text: the run's corpus or problems, or else what the unedited model writes itself."""
     return remembered(model, "reference-text", lambda: _make_reference_text(model.base))
+
+
+def scored_text(model: Model, count: int) -> Job[tuple[Tensor, Tensor]]:
+    """Ids [count, T + 1] to take a loss on, and which predictions [count, T] count: of a task, only the answers."""
+    if model.run_folder and learned_a_task(model.run_folder):
+        found = yield from problem_rows(model.run_folder / TRAINED_ON, model.tokenizer, model.end_ids, count)
+        return torch.from_numpy(found.ids), torch.from_numpy(found.is_answer[:, 1:])
+    rows = (yield from reference_text(model))[:count]
+    return rows, torch.ones_like(rows[:, 1:], dtype=torch.bool)
 
 
 def corpus_rows(model: Model, ids: Stored) -> Tensor:
@@ -46,7 +58,17 @@ def corpus_rows(model: Model, ids: Stored) -> Tensor:
     return torch.from_numpy(ids[np.add.outer(starts, np.arange(length))].astype(np.int64))
 
 
+def _problem_starts(model: Model, path: Path) -> Job[Tensor]:
+    """The longest quarter of some problems, cut to one length. So each row starts a problem, and none is filled."""
+    ids, is_answer = yield from problem_rows(path, model.tokenizer, model.end_ids, 4 * _CORPUS_ROWS)
+    lengths = is_answer.shape[1] - 1 - is_answer[:, ::-1].argmax(1)  # without the end token
+    length = min(ROW_TOKENS, int(np.quantile(lengths, 0.75, method="lower")))
+    return torch.from_numpy(ids[lengths >= length][:_CORPUS_ROWS, :length].copy())
+
+
 def _make_reference_text(model: Model) -> Job[Tensor]:
+    if model.run_folder and learned_a_task(model.run_folder):
+        return (yield from _problem_starts(model, model.run_folder / TRAINED_ON))
     if model.run_folder:
         return corpus_rows(model, Split.open(model.run_folder).train)
     length = min(ROW_TOKENS, model.network.config.context)

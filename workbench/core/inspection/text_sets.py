@@ -1,4 +1,4 @@
-"""Two sets of texts, from a file of labelled ones. No torch here."""
+"""Two sets of texts, from a file of labelled ones or from the problems of a task. No torch here."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,9 +9,11 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.task_examples import class_words, examples_of
 from workbench.core.text.fields import as_label
 from workbench.core.text.records import RecordOptions, read_records
+from workbench.core.text.task_sets import read_problems
 
 LABELLED_KINDS = ("classification",)
 DEFAULT_TEXTS, MOST_TEXTS = 300, 2000  # of each sort
+_PROBLEMS = 240
 
 
 class UnknownLabelError(WorkbenchError):
@@ -24,6 +26,16 @@ class TextSets:
     having: list[str]
     lacking: list[str]
     about: str  # how the file was read
+
+
+def sets_by_answer(path: Path) -> TextSets:
+    """From a run's problems: the third whose answers come last in order, against the third whose answers come first."""
+    problems = read_problems(path, _PROBLEMS)
+    are_numbers = all(each.answer.isdecimal() for each in problems)
+    problems.sort(key=lambda each: (len(each.answer) * are_numbers, each.answer))
+    prompts, third = [" ".join(each.prompt.splitlines()) for each in problems], max(1, len(problems) // 3)
+    label, lacking = ("large answer", "small") if are_numbers else ("answer late in the alphabet", "early")
+    return TextSets(label, prompts[-third:], prompts[:third], f"Held-out prompts: {label}, against {lacking}.")
 
 
 def read_text_sets(

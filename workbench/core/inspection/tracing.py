@@ -106,7 +106,7 @@ def early_recovery(model: Model, prompt: str, subject: str, answer: str) -> Job[
 def trace(model: Model, prompt: str | Special, subject: str, answer: str = "", seed: int = 0) -> Job[Trace]:
     """Of the answer's first token, or the likeliest. Yields the Trace as it fills in."""
     started = perf_counter()
-    model.network.require("Causal tracing", Ability.CAUSAL, Ability.ADDITIVE_RESIDUAL)
+    model.network.require("Causal tracing", Ability.CAUSAL, Ability.NEURONS, Ability.ADDITIVE_RESIDUAL)
     model.require_unit_interventions("Causal tracing")
     ids, span = _locate(model, prompt, subject, answer)
     runs = _Runs(model, ids, span, seed)

@@ -14,6 +14,7 @@ from torch import Tensor
 from workbench.core.events import Job, Progress, relabel
 from workbench.core.inspection.passages import Passages, passages_of
 from workbench.core.inspection.views import Indexed
+from workbench.core.model.abilities import Ability
 from workbench.core.model.measured import cache_path, read_cached
 from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
@@ -108,7 +109,7 @@ class TriggerIndex:
 
     @property
     def tokens(self) -> int:
-        return self.read * (self.text.length - 1)
+        return self.text.tokens(self.read)
 
     @property
     def counted_tokens(self) -> int:
@@ -118,15 +119,19 @@ class TriggerIndex:
     def token_counts(self) -> np.ndarray:
         """How often each id occurs in what has been read."""
         if self._token_counts[0] != self.read:
-            self._token_counts = self.read, np.bincount(self.text.rows(0, self.read).ravel())
+            self._token_counts = self.read, np.bincount(self.text.without_filling(self.text.rows(0, self.read)))
         return self._token_counts[1]
 
-    def digested(self, batch: int, coefficients: Tensor) -> list[Tensor]:
-        """What `add` needs of one site's [passages, T, units]."""
-        coefficients = coefficients[:, 1:]
+    def digested(self, batch: int, ids: Tensor, coefficients: Tensor) -> list[Tensor]:
+        """What `add` needs of one site's [passages, T, units], for ids [passages, T]."""
+        coefficients, is_text = coefficients[:, 1:], None
+        if self.text.filling is not None:
+            is_text = ids[:, 1:] != self.text.filling
+            coefficients = coefficients * is_text[..., None]
         if batch % _COUNTED and len(self.text.order) * self.text.length > _SHORT_TEXT:
             return list(_peaks(coefficients))
-        return [*_peaks(coefficients), _histograms(coefficients.flatten(0, 1)), (coefficients > 0).count_nonzero()]
+        counted = coefficients.flatten(0, 1) if is_text is None else coefficients[is_text]
+        return [*_peaks(coefficients), _histograms(counted), (counted > 0).count_nonzero()]
 
     def add(self, found: Sequence[Sequence[list[Tensor]]]) -> None:
         """The next few batches, for all sites at once, so that a pause never leaves the index half changed."""
@@ -197,11 +202,12 @@ def _read(
     network, found = model.network, defaultdict[str, list[list[Tensor]]](list)
 
     def digest(index: TriggerIndex, site: str, coefficients: Tensor) -> None:
-        found[site].append(index.digested(first // batch + len(found[site]), coefficients))
+        found[site].append(index.digested(first // batch + len(found[site]), ids, coefficients))
 
     call = model.call(hooks={site: partial(digest, index, site) for index in indexes for site in index.sites})
     for start in range(first, stop, batch):
-        residual = network.embed(model.tensor(text.rows(start, min(stop, start + batch))), call)
+        ids = model.tensor(text.rows(start, min(stop, start + batch)))
+        residual = network.embed(ids, call)
         for layer in range(1 + max(int(site.split(".")[1]) for site in call.hooks)):
             yield Progress("Indexing triggers", start, len(text.order))
             residual = network.run(residual, call, layer, layer + 1)
@@ -219,16 +225,19 @@ def index_triggers(
     Pages use the indexes from the start. Yields Indexed as they grow, and returns the first.
     """
     model, config = model.base, model.network.config
+    if not model.dictionaries:
+        model.network.require("An index of neurons", Ability.NEURONS)
+    neurons = (neurons or not model.dictionaries) and model.network.can(Ability.NEURONS)
     text = yield from passages_of(model, corpus, tokens)
     sites = [Unit("neuron", layer, 0).site for layer in range(config.layers)]
-    indexes = [_index(model, text, _NEURONS, sites, config.mlp_width)] if neurons or not model.dictionaries else []
+    indexes = [_index(model, text, _NEURONS, sites, config.mlp_width)] if neurons else []
     indexes += [_index(model, text, each.digest, [each.sites[0]], each.size) for each in model.dictionaries]
     batch, reported, saved, pause = max(1, _BATCH_TOKENS // text.length), 0.0, time.monotonic(), _REPORT_SECONDS
     try:
         while (first := min(each.read for each in indexes)) < len(text.order):
             if time.monotonic() > reported + pause and first:
                 reported, pause = time.monotonic(), min(_LONGEST_REPORT, 1.3 * pause)
-                yield Indexed(first * (text.length - 1))
+                yield Indexed(text.tokens(first))
             ready = yield from relabel(text.have(first + 1), "Indexing triggers")
             stop = min(
                 first + batch * (1 if first < 16 * batch else _MERGED),

@@ -15,6 +15,7 @@ from workbench.core.inspection.summaries import summary_of
 from workbench.core.inspection.triggers import TriggerIndex, index_of
 from workbench.core.inspection.units import best_units, keys_of, layers_of, over_texts, value_norms, values_of
 from workbench.core.inspection.views import Band, Causes, NeuronPage, Relatives, Trigger
+from workbench.core.model.abilities import Ability
 from workbench.core.model.dictionary import as_vectors
 from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
@@ -148,7 +149,8 @@ def similar_units(model: Model, unit: Unit) -> Job[Relatives]:
     """The neurons and features whose keys, and whose values, point most nearly the same way."""
     model.check(unit)
     keys, value = keys_of(model, unit.kind, unit.layer), values_of(model, unit.kind, unit.layer, [unit.index])[0]
-    kinds: list[Kind] = ["neuron", "feature"] if model.dictionaries else ["neuron"]
+    kinds: list[Kind] = ["neuron"] if model.network.can(Ability.NEURONS) else []
+    kinds += ["feature"] if model.dictionaries else []
     reading, writing = list[tuple[Unit, float]](), list[tuple[Unit, float]]()
     for kind, layer in [(each, n) for each in kinds for n in layers_of(model, each)]:
         yield None

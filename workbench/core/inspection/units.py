@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.problems import learned_a_task
 from workbench.core.events import Job, Progress
+from workbench.core.model.abilities import Ability
 from workbench.core.model.dictionary import as_vectors
 from workbench.core.model.forest import Forest
 from workbench.core.model.memo import Shelf
@@ -21,6 +23,7 @@ _NORMS = Shelf[Tensor](512)
 
 def layers_of(model: Model, kind: Kind) -> list[int]:
     if kind == "neuron":
+        model.network.require("A list of neurons", Ability.NEURONS)
         return list(range(model.network.config.layers))
     if kind != "feature" or not model.dictionaries:
         raise WorkbenchError(f"{model.name} has no {kind}s to list. Train or open a dictionary of features.")
@@ -90,6 +93,11 @@ def over_texts(
 
 
 def in_running_text(model: Model, text: str, most: int) -> list[int]:
-    """Ids that put a text's first word after a start token and a space, where it is read as it is anywhere else."""
+    """Ids that put a text's first word after a start token and a space, where it is read as it is anywhere else.
+
+    A model of a task has seen nothing before a prompt, so it reads the text as one.
+    """
+    if learned_a_task(model.run_folder):
+        return model.encode(text[: 50 * most])[: min(most, model.network.config.context)]
     start, spaced = model.encode(""), model.tokenizer.space * text[:1].isalnum() + text
     return [*start, *model.tokenizer.encode(spaced[: 50 * most])][: min(most, model.network.config.context)]

@@ -175,7 +175,7 @@ class Contributions:
     embedding: float
     biases: float
     heads: Floats  # [layers, heads]
-    feed_forward: Floats  # [layers]: the sum over its neurons
+    feed_forward: Floats  # [layers]: the sum over its neurons. Empty for a model with attention only.
     neurons: list[tuple[Unit, float]]  # the largest either way
 
     @property

@@ -8,6 +8,7 @@ from workbench.core.errors import WorkbenchError
 class Ability(Enum):
     CAUSAL = "a model that predicts each token from the earlier ones alone"
     ATTENTION = "a model with attention heads"
+    NEURONS = "a model with feed-forward neurons, and this one has attention only"
     CUTTABLE_CACHE = "a model that can take back tokens that it has read"
     ADDITIVE_RESIDUAL = "a residual that is a plain sum, with no norm after each part"
 

@@ -66,7 +66,7 @@ class ModelConfig:
         _check_fields(self)
         if not self.window and any(each.attention == "sliding" for each in self.layer_pattern):
             raise WorkbenchError("A layer with a sliding window needs the window's size.")
-        if self.mlp_width % self.experts:
+        if self.mlp_width % self.experts or (self.experts > 1 and not self.mlp_width):
             raise WorkbenchError(f"{self.mlp_width} neurons cannot be shared evenly among {self.experts} experts.")
         if self.heads % self.kv_heads:
             raise WorkbenchError(f"{self.heads} heads cannot share {self.kv_heads} key/value heads evenly.")

@@ -87,8 +87,17 @@ def write_weights(weights: Mapping[str, Tensor], family: Family, config: ModelCo
     return stored
 
 
+def _with_a_silent_neuron(config: ModelConfig, weights: dict[str, Tensor]) -> tuple[ModelConfig, dict[str, Tensor]]:
+    """No family can leave its feed-forward layers out, so each gets one neuron whose weights are all zero."""
+    config = replace(config, mlp_width=1)
+    shapes = {name: x.shape for name, x in blank_network(config).state_dict().items() if ".mlp." in name}
+    return config, weights and weights | {name: weights["token_table"].new_zeros(x) for name, x in shapes.items()}
+
+
 def in_hub_terms(config: ModelConfig, weights: dict[str, Tensor]) -> tuple[ModelConfig, dict[str, Tensor]]:
-    """Restate the design trained here as the same function in Qwen3's terms. Others pass unchanged."""
+    """Restate the design trained here as the same function in Qwen3's terms. Others keep their own."""
+    if not config.mlp_width:
+        config, weights = _with_a_silent_neuron(config, weights)
     if config.norm != "rms":
         return config, weights
     weights = dict(weights)

@@ -108,10 +108,11 @@ class FeedForward(nn.Module):
         super().__init__()
         self.layer, self.name = layer, f"blocks.{layer}.mlp"
         self.activation = ACTIVATIONS[config.activation]
-        self.up = Linear(config.width, config.mlp_width, config.mlp_bias)
-        self.gate = Linear(config.width, config.mlp_width, config.mlp_bias) if config.gated else None
+        bias = config.mlp_bias and config.mlp_width > 0  # a layer with no neurons adds nothing at all
+        self.up = Linear(config.width, config.mlp_width, bias)
+        self.gate = Linear(config.width, config.mlp_width, bias) if config.gated else None
         self.router = Linear(config.width, config.experts, False) if config.experts > 1 else None
-        self.down = Linear(config.mlp_width, config.width, config.mlp_bias)
+        self.down = Linear(config.mlp_width, config.width, bias)
 
     def forward(self, x: Tensor, call: Pass) -> Tensor:
         post = self.activation(call.site(f"{self.name}.pre", (self.gate or self.up)(x)))  # [B, T, neurons]
@@ -168,6 +169,8 @@ class Transformer(nn.Module, Declares):
         self.head_product: Product = linear  # x @ weight.T + bias
 
         self.abilities = {Ability.ATTENTION}  # jobs and panels ask for what they need
+        if config.mlp_width:
+            self.abilities.add(Ability.NEURONS)
         if all(each.attention != "bidirectional" for each in config.layer_designs):
             self.abilities |= {Ability.CAUSAL, Ability.CUTTABLE_CACHE}
         if all(each.norms == "before" for each in config.layer_designs):

@@ -211,6 +211,12 @@ def _block(walk: _Recorder, x: Step, reading: Reading, layer: int, head: int) ->
     written = _attention(walk, block, normed, seen, head, mask_of(reading, layer, head))
     middle = walk.add("attention-sum", ops.Sum(), x, written, seen=None if after else seen["resid_mid"])
     middle = walk.norm("norm", block.attn_norm, middle, seen["resid_mid"]) if after else middle
+    if not network.can(Ability.NEURONS):
+        walk.enter(ATTENTION, (f"blocks.{layer}.resid_post",), head)
+        if after:
+            return walk.norm("norm", second_norm, middle, seen["resid_post"])
+        is_same = torch.equal(seen["resid_mid"], seen["resid_post"])  # unless an intervention comes between
+        return middle if is_same else walk.add("residual", ops.Sum(), middle, seen=seen["resid_post"])
     walk.enter(FEED_FORWARD, (f"blocks.{layer}.mlp", f"blocks.{layer}.resid_post"))
     source = x if block.parallel and not after else middle
     if walk.changes and not np.array_equal(source.values, floats(seen["mlp.in"])):

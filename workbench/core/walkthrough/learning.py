@@ -7,6 +7,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reading import token_limit
 from workbench.core.inspection.readout import target
+from workbench.core.model.abilities import Ability
 from workbench.core.model.devices import free_bytes
 from workbench.core.model.model import Model
 from workbench.core.model.networks import network_with
@@ -15,22 +16,19 @@ from workbench.core.walkthrough import operations as ops
 from workbench.core.walkthrough.forward import CANDIDATES, floats
 from workbench.core.walkthrough.steps import LEARNING, Step
 
-_PARTS: dict[str, str | tuple[str, ...]] = {
-    "Q, K, V": "attn.qkv",
-    "attention out": "attn.out",
-    "keys": ("mlp.up", "mlp.gate"),
-    "values": "mlp.down",
-}
+_Parts = dict[str, str | tuple[str, ...]]  # each with how its weights' names start
+_ATTENTION: _Parts = {"Q, K, V": "attn.qkv", "attention out": "attn.out"}
+_FEED_FORWARD: _Parts = {"keys": ("mlp.up", "mlp.gate"), "values": "mlp.down"}
 _AIM = 0.5  # the share of the loss that the step would take away, if the slope held
 
 
-def _sizes(gradients: dict[str, Tensor], layers: int) -> Tensor:
+def _sizes(gradients: dict[str, Tensor], layers: int, parts: _Parts) -> Tensor:
     """[layers, parts], with a last column for the rest of each block."""
-    sizes = torch.zeros(layers, len(_PARTS) + 1)
+    sizes = torch.zeros(layers, len(parts) + 1)
     for name, gradient in gradients.items():
         if name.startswith("blocks."):
             _, layer, part = name.split(".", 2)
-            column = next((n for n, start in enumerate(_PARTS.values()) if part.startswith(start)), len(_PARTS))
+            column = next((n for n, start in enumerate(parts.values()) if part.startswith(start)), len(parts))
             sizes[int(layer), column] += float(gradient.norm()) ** 2
     return sizes.sqrt()
 
@@ -55,7 +53,8 @@ def learning_steps(model: Model, prompt: Prompt, answer: str = "", token: int = 
         right = target(model, answer, after=ids).first if answer.strip() else rest[0] if rest else likeliest[:2][-1]
         found = torch.autograd.grad(-before[right], list(named.values()), materialize_grads=True)
     gradients, before = dict(zip(named, found, strict=True)), before.detach()
-    sizes, squared = _sizes(gradients, network.config.layers), sum(float(x.norm()) ** 2 for x in found)
+    parts = _ATTENTION | (_FEED_FORWARD if network.can(Ability.NEURONS) else {})
+    sizes, squared = _sizes(gradients, network.config.layers, parts), sum(float(x.norm()) ** 2 for x in found)
     yield None
     rate = _AIM * -float(before[right]) / (squared or 1)
     moved = network_with(
@@ -84,7 +83,7 @@ def learning_steps(model: Model, prompt: Prompt, answer: str = "", token: int = 
         blocks,
         origin,
         (loss,),
-        [*_PARTS, "the rest"],
+        [*parts, "the rest"],
         {"count": f"{network.config.parameters:,}"},
     )
     both, origin = (

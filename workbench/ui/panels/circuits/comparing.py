@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from PySide6.QtCore import QSignalBlocker
+
 from workbench import core
 from workbench.core.circuits.views import Differences, Formation
 from workbench.core.events import Job
@@ -35,7 +37,8 @@ class DifferencesPage(Page):
         self.map, self.caption, self.summary = GridMap(), hint(), label(wrap=True)
         self.table = Table({"Neuron": 0, "This model": 80, "The other": 76})
         self.table.setAccessibleName("The neurons that differ most")
-        side = column(self.summary, heading("The neurons that differ most"), (self.table, 1))
+        self._neurons = holder(column(heading("The neurons that differ most"), (self.table, 1)))
+        side = column(self.summary, (self._neurons, 1000), STRETCH)
         body = Columns((holder(column((self.map, 1), self.caption)), 68), (holder(side), 32))
         self.set_body(body, label("Against"), self.other, self.which, STRETCH)
         self.other.activated.connect(self.invalidate)
@@ -64,6 +67,12 @@ class DifferencesPage(Page):
         return None if options is None else ([self.state.asked], options)
 
     def draw(self, result: Differences) -> None:
+        with QSignalBlocker(self.which):  # a model with attention only has no map of neurons
+            chosen = self.which.currentText()
+            self.which.clear()
+            self.which.addItems(list(result.grids))
+            self.which.setCurrentText(chosen)
+        self._neurons.setVisible("neurons" in result.grids)
         grid = result.grids[self.which.currentText()]
         self.map.show_grid(grid)
         self.map.setAccessibleName(f"Against {self.other.currentText()}: {grid.title}")

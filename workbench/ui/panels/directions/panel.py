@@ -8,7 +8,14 @@ from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QPlainTextEdit, QSpinBox
 
 from workbench import core
-from workbench.core.inspection.text_sets import LABELLED_KINDS, TextSets, UnknownLabelError, read_text_sets
+from workbench.core.evaluation.problems import sets_of
+from workbench.core.inspection.text_sets import (
+    LABELLED_KINDS,
+    TextSets,
+    UnknownLabelError,
+    read_text_sets,
+    sets_by_answer,
+)
 from workbench.core.inspection.views import Shading
 from workbench.core.lessons.origin import Origin
 from workbench.core.storage import resource
@@ -53,7 +60,12 @@ class DirectionsPanel(ModelPanel):
         self.file = FileBox("Or a file of labelled texts", RECORD_SOURCES, RECORD_FILES)
         self.records, self.about = RecordForm(LABELLED_KINDS), hint()
         self.find_them = button("Find", "Find the directions that tell the two sets apart.", self._find, "primary")
-        self.example = button("Example", "Fill in cheerful and gloomy sentences.", self._example, "quiet")
+        self.example = button(
+            "Example",
+            "Fill in cheerful and gloomy sentences, or a task's problems.",
+            self.guarded(self._example),
+            "quiet",
+        )
         self.plot, self.caption = CurvePlot("layer", "held-out accuracy", whole_x=True, rising=True), hint(_INVITATION)
         self.kind = choice("The difference of means steers best, and a probe tells texts apart best.", *_KINDS)
         self.layer, self.text = QSpinBox(prefix="after layer "), TokenStrip(lines=3)
@@ -124,11 +136,16 @@ class DirectionsPanel(ModelPanel):
         self.lacking.setPlainText("\n".join(lacking))
 
     def _example(self) -> None:
-        example = tomllib.loads(resource("direction_example.toml").read_text(encoding="utf-8"))
-        self._fill(example["name"], *(example[each].splitlines() for each in ("having", "lacking")))
-        self.about.clear()
-        if not self.state.prompt:
-            self.state.set_prompt(example["prompt"])
+        if problems := sets_of(self.model.run_folder).get("held-out"):
+            sets = sets_by_answer(problems)
+            prompt = sets.having[0]
+        else:
+            example = tomllib.loads(resource("direction_example.toml").read_text(encoding="utf-8"))
+            sets = TextSets(example["name"], example["having"].splitlines(), example["lacking"].splitlines(), "")
+            prompt = example["prompt"]
+        self._fill(sets.label, sets.having, sets.lacking)
+        self.about.setText(sets.about)
+        self.state.set_prompt(self.state.prompt or prompt)
         self._find()
 
     def _read_file(self) -> None:

@@ -27,7 +27,7 @@ from workbench.ui.widgets.controls import (
 
 
 class EditPanel(ModelPanel):
-    title, needs = "Edit", (Ability.CAUSAL, Ability.ADDITIVE_RESIDUAL)
+    title, needs = "Edit", (Ability.CAUSAL, Ability.NEURONS, Ability.ADDITIVE_RESIDUAL)
 
     def __init__(self, state: State) -> None:
         super().__init__(state)

@@ -1,3 +1,4 @@
+from workbench import core
 from workbench.core.model.abilities import Ability
 from workbench.ui.panels.base import ModelPanel
 from workbench.ui.panels.evaluate.task_page import TaskPage
@@ -19,11 +20,17 @@ class EvaluatePanel(ModelPanel):
         self.pages = tabs(Tasks=self.task, Text_and_compression=self.text)
         self.set_body(self.pages)
 
+    def refresh(self, model: core.Model) -> None:
+        self.task.form.follow(model.run_folder)
+        self.text.follow()
+        self.reveal()
+
     def controls(self) -> dict[str, Control]:
         return {
             "page": self.pages,
             "view": self.task.views,
             "task": self.task.form.form,
+            "problems": self.task.form.sets,
             "template": self.task.form.template,
             "against": self.task.other.as_value(),
             "text": self.text.form,

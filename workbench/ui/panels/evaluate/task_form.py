@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from PySide6.QtWidgets import QFormLayout, QLineEdit, QPlainTextEdit, QWidget
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.problems import sets_of
 from workbench.core.evaluation.task_examples import KINDS
 from workbench.core.evaluation.tasks import ROLES, Task, TaskOptions, read_task
 from workbench.core.text.fact_world import FACT_WORLD
@@ -18,14 +20,17 @@ from workbench.ui.widgets.file_box import RECORD_FILES, RECORD_SOURCES, FileBox
 from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.record_form import RecordForm, as_flags
 
-_AUTO = "auto"
+_AUTO, _FACTS = "auto", "The fact world (built in)"
 
 
 class TaskForm(QWidget):
     def __init__(self, state: State) -> None:
         super().__init__()
         self._state = state
-        self.file = FileBox("The fact world (built in)", RECORD_SOURCES, RECORD_FILES)
+        self.file = FileBox(_FACTS, RECORD_SOURCES, RECORD_FILES)
+        self.sets = choice("The run's own problems. An answer is right only if it is written whole, and then ended.")
+        self._sets: dict[str, Path] = {}
+        self.sets.hide()
         self.train = FileBox("Shots from (this file)", "Another file for the shots and the baselines.", RECORD_FILES)
         self.form, self.template = Form(TaskOptions, ["shots", "limit"]), QLineEdit(placeholderText="{prompt}")
         self.template.setToolTip("{prompt} or any {column} is filled in, \\n is a line break, and the answer follows.")
@@ -44,7 +49,9 @@ class TaskForm(QWidget):
         self._for_files.hide()
         self.preview = QPlainTextEdit(readOnly=True)
         self.setLayout(
-            column(heading("Task"), self.file, self.form, heading("Template"), self.template, self._for_files)
+            column(
+                heading("Task"), self.sets, self.file, self.form, heading("Template"), self.template, self._for_files
+            )
         )
         for signal in (
             self.form.changed,
@@ -55,6 +62,20 @@ class TaskForm(QWidget):
         ):
             signal.connect(self.look)
         self.file.chosen.connect(self._list_columns)
+        self.file.box.textChanged.connect(lambda: self.sets.setEnabled(not self.file.path))
+        self.sets.activated.connect(self.look)
+        self.look()
+
+    def follow(self, run: Path | None) -> None:
+        """A run on a task offers its own problems, in place of the fact world."""
+        if (sets := {f"{name.capitalize()} problems": path for name, path in sets_of(run).items()}) == self._sets:
+            return
+        self._sets, chosen = sets, self.sets.currentText()
+        self.sets.clear()
+        self.sets.addItems(list(sets))
+        self.sets.setCurrentIndex(max(0, self.sets.findText(chosen)))
+        self.sets.setVisible(bool(sets))
+        self.file.box.setPlaceholderText("Or a file" if sets else _FACTS)
         self.look()
 
     def value(self) -> tuple[str, TaskOptions]:
@@ -65,7 +86,7 @@ class TaskForm(QWidget):
             labels=tuple(filter(None, map(str.strip, self.labels.text().split(",")))),
             train=str(self.train.path) if self.train.path else None,
         )
-        return str(self.file.path or FACT_WORLD), options
+        return str(self.file.path or self._sets.get(self.sets.currentText(), FACT_WORLD)), options
 
     @staticmethod
     def flags(options: TaskOptions) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Perplexity of the corpus, and compression of its start."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from PySide6.QtWidgets import QWidget
@@ -8,9 +9,11 @@ from PySide6.QtWidgets import QWidget
 from workbench import core
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.options import TextOptions
+from workbench.core.evaluation.problems import sets_of
 from workbench.core.evaluation.results import Compressed, TextResult
 from workbench.core.events import Job
 from workbench.core.lessons.origin import Origin
+from workbench.core.text.fact_world import FACT_WORLD
 from workbench.ui.panels.base import CopyCommand, ModelPanel
 from workbench.ui.panels.corpus_picker import CorpusPicker, command_words, short_name
 from workbench.ui.panels.results import from_plain, to_plain
@@ -22,6 +25,10 @@ from workbench.ui.widgets.form import Form
 from workbench.ui.widgets.table import Table
 
 _COMPRESSED_CHARACTERS, _FIRST_TOKENS = 2000, 8192
+_OF_A_TASK = (
+    "This model learned a task. Unless you choose files, it is scored on the answers to its held-out problems, "
+    "and has no running text to compress."
+)
 
 
 class TextPage(QWidget):
@@ -52,14 +59,26 @@ class TextPage(QWidget):
         self.sizes.setAccessibleName("The same text, compressed by each method")
         main = card(self.summary, row(heading("Most surprising passages"), STRETCH, self.copy), (self.passages, 1))
         side = card(heading("Prediction is compression"), self.squeeze, self.verdict, (self.sizes, 1))
-        settings = settings_card(self.start, CorpusPicker(self._state), self.form, STRETCH)
+        self.note = hint(_OF_A_TASK)
+        settings = settings_card(self.start, self.note, CorpusPicker(self._state), self.form, STRETCH)
         self.setLayout(column(Columns((settings, 21), (main, 56), (side, 23))))
         self._texts: list[str] = []
         self.summary.row_chosen.connect(self._explain)
         self.passages.row_chosen.connect(lambda place: self._state.set_prompt(self._texts[place]))
+        self._state.corpus_changed.connect(self.follow)
+
+    def _problems(self) -> Path | None:
+        """What a model of a task reads in place of the fact world."""
+        model = self._state.model
+        return sets_of(model.run_folder).get("held-out") if model and self._state.corpus == FACT_WORLD else None
+
+    def follow(self) -> None:
+        self.note.setVisible(bool(self._problems()))
+        self.squeeze.setEnabled(not self._problems())
 
     def _measure(self) -> None:
-        model, corpus, options, earlier = self._panel.model, self._state.corpus, self.form.value(), list(self.results)
+        model, options, earlier = self._panel.model, self.form.value(), list(self.results)
+        corpus = "held-out" if self._problems() else self._state.corpus
         (source, *more), named = command_words(corpus)
         self.copy.offer_on(
             model,
@@ -82,7 +101,13 @@ class TextPage(QWidget):
     def _list(self, results: list[tuple[str, TextResult]]) -> None:
         def cells(corpus: str, r: TextResult) -> tuple[object, ...]:
             figures = Shown(r.perplexity, ",.2f"), Shown(r.bits_per_byte, ".3f")
-            return r.model, corpus, Shown(r.tokens, ","), f"{r.window}/{r.stride}", *figures
+            return (
+                r.model,
+                corpus,
+                Shown(r.tokens, ","),
+                "answers" if r.problems else f"{r.window}/{r.stride}",
+                *figures,
+            )
 
         self.summary.set_rows([cells(*each) for each in results])
         self.results = results

@@ -23,6 +23,9 @@ from workbench.ui.widgets.curves import Curve, CurvePlot
 from workbench.ui.widgets.heat_map import HeatMap
 from workbench.ui.widgets.table import Table
 
+_NO_NEURONS = (
+    "This model has attention only, so it has no neurons. Train a dictionary in Features to see its features here."
+)
 _KINDS = ("Neurons", "Features")
 _FINDINGS = ("memories active", "top triggers end alike", "value predicts its trigger's next token")
 
@@ -110,8 +113,17 @@ class MemoryPanel(ModelPanel):
 
     @property
     def kind(self) -> Kind:
-        has_features = self.state.model and self.state.model.dictionaries
-        return "feature" if has_features and self.kinds.currentIndex() else "neuron"
+        if not ((model := self.state.model) and model.dictionaries):
+            return "neuron"
+        return "feature" if self.kinds.currentIndex() or not model.network.can(Ability.NEURONS) else "neuron"
+
+    def catch_up(self) -> None:
+        """A model with attention only has something to show here once it has features."""
+        model = self.state.model
+        self.needs = () if model and model.dictionaries else (Ability.NEURONS,)
+        super().catch_up()
+        if model and self._refused:
+            self.fail(_NO_NEURONS)
 
     def _show_features(self) -> None:
         self.kinds.setCurrentIndex(1)
@@ -140,7 +152,9 @@ class MemoryPanel(ModelPanel):
         prompt, answer, (token, layer, kind) = self.state.asked, self.state.answer, self._wanted()
         by = self.by.currentText() if model.network.can(Ability.ADDITIVE_RESIDUAL) else "size"
         self.view, self._asked = None, (token, layer, kind)
-        self.kinds.setVisible(bool(model.dictionaries))
+        has_neurons = model.network.can(Ability.NEURONS)
+        self.kinds.setVisible(bool(model.dictionaries) and has_neurons)
+        self.tabs.setTabVisible(self.tabs.count() - 1, has_neurons)  # the findings are about neurons
         self.answer.setEnabled(by == "effect")
         self.cancel_job("neuron")
         self.look(partial(core.memories, model, prompt, token, layer, answer, by, kind), self._show)

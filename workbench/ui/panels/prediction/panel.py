@@ -30,7 +30,7 @@ class PredictionPanel(ModelPanel):
         self.rival.setToolTip("Explain the answer's logit less this word's, and not less the mean logit.")
         self.lens_map = HeatMap("position (each predicts the next token)", "layer", "probability of its top token")
         self.parts_map = HeatMap(
-            "head, then the feed-forward layer", "layer", "direct contribution", slanted=False, signed=True
+            "head, then any feed-forward layer", "layer", "direct contribution", slanted=False, signed=True
         )
         self.text, self.text_note, self.copy = TokenStrip(lines=2), hint(), CopyCommand()
         self.lens_map.setAccessibleName("Logit lens: the top token after each layer")
@@ -109,10 +109,13 @@ class PredictionPanel(ModelPanel):
 
     def _show_parts(self, parts: Contributions) -> None:
         self.parts, (layers, heads) = parts, parts.heads.shape
-        values = np.column_stack([parts.heads, parts.feed_forward])
+        values, columns = parts.heads, list(map(str, range(heads)))
+        if has_neurons := len(parts.feed_forward):
+            values, columns = np.column_stack([values, parts.feed_forward]), [*columns, "FF"]
         top = float(np.abs(np.nan_to_num(values)).max()) or 1.0
-        self.parts_map.set_matrix(values, list(map(str, range(layers))), [*map(str, range(heads)), "FF"], top)
-        self.total.setText(f"The {parts.title} is {parts.logit:.2f}. Click a head or neuron to open it.")
+        self.parts_map.set_matrix(values, list(map(str, range(layers))), columns, top)
+        units = "head or neuron" if has_neurons else "head"
+        self.total.setText(f"The {parts.title} is {parts.logit:.2f}. Click a {units} to open it.")
         for each in (self.parts_map, self.largest):
             each.setAccessibleName(f"Direct contributions to the {parts.title}")
         self.largest.set_rows(parts.largest)
