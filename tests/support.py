@@ -87,11 +87,11 @@ def awkward_text(rng, pieces=60):
     return "".join(rng.choices(_AWKWARD, k=rng.randrange(pieces)))
 
 
-def save_tiny(name, folder, **saving):
+def save_tiny(name, folder, changes=None, **saving):
     """A random transformers model, padded to 272 ids over a tokenizer of 257, saved in `folder`."""
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    model_type, settings = TINY[name]
+    model_type, settings = TINY[name][0], TINY[name][1] | (changes or {})
     config = AutoConfig.for_model(model_type, vocab_size=272, bos_token_id=256, eos_token_id=256, **settings)
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()

@@ -2,10 +2,13 @@
 
 from workbench import core
 from workbench.core.events import blocking
+from workbench.core.tuning.judgements import FeedbackOptions
 from workbench.core.tuning.options import TuneOptions, costs
-from workbench.core.tuning.rankings import rankings_path, save_ranking
+from workbench.core.tuning.rankings import rankings_path, read_rankings, save_ranking
 
-__all__ = ["TuneOptions", "costs", "rankings_path", "save_ranking"]
+__all__ = ["FeedbackOptions", "TuneOptions", "costs", "rankings_path", "read_rankings", "save_ranking"]
 
+assistant = blocking(core.assistant)
 preview = blocking(core.preview)
 judge = core.judge
+feedback = blocking(core.ai_feedback)

@@ -174,6 +174,16 @@ def test_every_method_tunes_without_float64(method, monkeypatch, tiny_folder, re
         assert tuned.model.network.device.type == "mps"
 
 
+@pytest.mark.parametrize(("accelerator", "dtype"), [("cuda", "bf16"), ("mps", "fp32")], indirect=["accelerator"])
+def test_a_judge_gives_feedback(accelerator, dtype, tmp_path):
+    with torch._C.DisableTorchFunction():
+        save_tiny("gpt2", tmp_path / "model", changes={"n_positions": 256})
+    model = workbench.load(tmp_path / "model", dtype=dtype)
+    options = tuning.FeedbackOptions(samples=2, max_tokens=4, seed=0)
+    (judged,) = tuning.feedback(model, model, ["Why?"], "Be kind.", options).judgements
+    assert 0 < judged.on_letters < 1
+
+
 def test_lora_in_bf16_learns_as_in_fp32(tiny, records, tmp_path):
     fp32, bf16 = (workbench.tune(tiny, records, tmp_path / x, part="lora", steps=8, dtype=x) for x in ("fp32", "bf16"))
     assert bf16.kept_step == 8

@@ -15,6 +15,7 @@ from workbench.cli import (
     evaluation_commands,
     experiment_commands,
     feature_commands,
+    feedback_commands,
     inspection_commands,
     lesson_commands,
     model_commands,
@@ -38,6 +39,7 @@ app.add_typer(circuit_commands.app)
 app.add_typer(editing_commands.app)
 app.add_typer(evaluation_commands.app)
 app.add_typer(tuning_commands.app)
+app.add_typer(feedback_commands.app)
 app.add_typer(text_commands.app)
 app.add_typer(lesson_commands.app)
 app.add_typer(upkeep_commands.app)

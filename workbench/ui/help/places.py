@@ -20,7 +20,7 @@ PLACES: dict[str, tuple[str, str, dict[str, str]]] = {
             "Samples": "watching",
         },
     ),
-    "Tune": ("tuning", "tuning", {"Rank": "methods"}),
+    "Tune": ("tuning", "tuning", {"Rank": "feedback.md#rankings-and-ai-feedback"}),
     "Walkthrough": ("inspection", "walkthrough", {}),
     "Attention": ("inspection", "attention", {"Change": "interventions"}),
     "Memory": (
