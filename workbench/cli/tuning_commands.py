@@ -1,6 +1,7 @@
 """Commands that tune a model, and that ask the head which tuning gave it."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ from workbench.cli.options import Json, ModelOptions, NewFolder, grouped
 from workbench.cli.output import note, report, table, watching
 from workbench.core.events import drain
 from workbench.core.tuning.options import TuneOptions, costs
+from workbench.core.tuning.stages import FIGURES, MODELS, AssistantOptions, Report
 
 app = typer.Typer()
 
@@ -20,7 +22,10 @@ app = typer.Typer()
 def tune(
     model: ModelOptions,
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="Records, hf:NAME:SPLIT or facts; for distill, a corpus.")
+        str,
+        typer.Argument(
+            metavar="FILE", help="Records, hf:NAME:SPLIT, facts or the model's task; for distill, a corpus."
+        ),
     ],
     out: NewFolder,
     options: TuneOptions,
@@ -36,6 +41,7 @@ def tune(
         if plan:
             seen, prices = run(core.preview(opened, file, options)), costs(opened.network.config, options.rank)
             texts = ["".join(f"[{label}]" if counts else label for label, counts in row) for row in seen.tokens]
+            texts = [f"{verdict}: {text}" for verdict, text in zip(seen.verdicts, texts, strict=False)] or texts
             rows = [(each.part, f"{each.trainable:,}", f"{each.optimizer_bytes / 1e6:,.1f}") for each in prices]
             lines = [*texts, f"{seen.train:,} records train, {seen.validation:,} are held out."]
             lines += [*filter(None, [seen.about]), *seen.problems]
@@ -57,6 +63,38 @@ def tune(
             note(result.summary)
         raise typer.Exit(1)
     return None
+
+
+def _described(found: Report) -> str:
+    lines = []
+    for place, prompt in enumerate(found.prompts[:3]):
+        answers = [(f"  {MODELS[name]}", repr(each.answers[place].text)) for name, each in found.results.items()]
+        lines += [prompt, table(answers[0], answers[1:]), ""]
+    rows = [
+        [MODELS[name], *("" if value is None else format(value, form) for value, form in each.figures)]
+        for name, each in found.results.items()
+    ]
+    return "\n".join([*lines, table(["", *FIGURES], rows), *found.remarks])
+
+
+@app.command()
+@grouped
+def assistant(
+    model: ModelOptions,
+    out: Annotated[Path, typer.Option(help="A new folder, or that of a path to go on with.")],
+    options: AssistantOptions,
+    demonstrations: Annotated[str | None, typer.Option(help="Prompts with answers; by default of the facts.")] = None,
+    rankings: Annotated[str | None, typer.Option(help="Rankings or pairs; by default of the facts.")] = None,
+    kl_penalty: Annotated[bool, typer.Option(help="Keep the third stage near the model of the first.")] = True,
+    until: Annotated[int, typer.Option(help="The last stage to run: 1, 2 or 3.")] = 3,
+    as_json: Json = False,
+) -> None:
+    """From a base model to an assistant: demonstrations, a reward model, then reinforcement."""
+    options = replace(options, demonstrations=demonstrations, rankings=rankings, kl_penalty=kl_penalty, until=until)
+    with replace(model, dtype="auto").running() as (opened, run):
+        made = run(core.assistant(opened, out, options, dtype=model.dtype))
+    path = made.model.run_folder
+    report(as_json, f"{_described(made.report)}\nSaved in {path}", **vars(made.report), path=path)
 
 
 @app.command()

@@ -98,12 +98,14 @@ from .training.task_views import accuracy_by_length as accuracy_by_length
 from .training.task_views import embedding_spectrum as embedding_spectrum
 from .training.task_views import has_spectrum as has_spectrum
 from .training.task_views import task_attempts as task_attempts
+from .tuning.assistant import assistant as assistant
+from .tuning.assistant import knows_the_fact_world as knows_the_fact_world
+from .tuning.assistant import resume_assistant as resume_assistant
 from .tuning.feedback import ai_feedback as ai_feedback
 from .tuning.feedback import draw_answers as draw_answers
 from .tuning.feedback import read_prompts as read_prompts
-from .tuning.assistant import assistant as assistant
-from .tuning.assistant import knows_the_fact_world as knows_the_fact_world
 from .tuning.peft_export import export_peft as export_peft
+from .tuning.runs import has_task as has_task
 from .tuning.runs import is_reward_model as is_reward_model
 from .tuning.runs import judge as judge
 from .tuning.runs import preview as preview

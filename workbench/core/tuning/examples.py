@@ -8,7 +8,7 @@ from pathlib import Path
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation import task_examples
 from workbench.core.evaluation.task_examples import CHOICE, class_words, examples_of, with_known_classes
-from workbench.core.text.chat import Message
+from workbench.core.text.chat import Message, template_of
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.text.fields import Fields, as_label
 from workbench.core.text.json_tokenizer import JsonTokenizer
@@ -17,7 +17,7 @@ from workbench.core.text.records import Items, as_items, read_records
 from workbench.core.tuning.conversations import Conversation, comparison, conversation
 from workbench.core.tuning.fact_records import fact_records
 from workbench.core.tuning.formatter import Formatter
-from workbench.core.tuning.options import RECORD_KINDS, TuneOptions
+from workbench.core.tuning.options import PPO_TOKENS, RECORD_KINDS, REINFORCING, TuneOptions
 
 START, DELIMITER, EXTRACT = MARKERS = -1, -2, -3  # ids of the three tokens that a task head brings
 _VERDICTS = {"1": "good", "true": "good", "good": "good", "0": "bad", "false": "bad", "bad": "bad"}
@@ -87,6 +87,19 @@ def _prompt_only(formatter: Formatter, record: Fields) -> Example:
     return Example([formatter.prompt(asked)], [[]])
 
 
+def _problem(formatter: Formatter, record: Fields) -> Example:
+    """A prompt with its right answer. With no chat template, the answer follows as it does in a task."""
+    talk = None if record.get("text") else conversation(record)
+    if not talk or (asked := talk.without_answer()) == talk:
+        raise WorkbenchError("there is no answer to check against")
+    if not formatter.end_ids:
+        raise WorkbenchError("the model has no end token to close its answer with")
+    prompt, tokenizer = formatter.prompt(asked), formatter.tokenizer
+    space = "" if template_of(tokenizer) else tokenizer.space
+    row = [*prompt, *tokenizer.encode(space + talk.messages[-1]["content"]), formatter.end_ids[0]]
+    return Example([row], [list(range(len(prompt), len(row)))])
+
+
 def head_rows(tokenizer: JsonTokenizer, texts: Sequence[Sequence[str]]) -> list[list[int]]:
     """GPT-1's layout: start, the texts with a delimiter between them, extract."""
     return [
@@ -119,20 +132,23 @@ _PARSERS: dict[str, Callable[[Formatter, Fields], Example]] = {
     "kto": _verdict,
     "reward": _pair,
     "ppo": _prompt_only,
+    "grpo": _problem,
 }
 
 
 def _read(
     source: str | Path, formatter: Formatter, options: TuneOptions, context: int, limit: int | None
 ) -> Items[Example]:
-    room, kinds = context - options.max_tokens * (options.method == "ppo"), RECORD_KINDS[options.method]
+    room = context - (options.max_tokens or PPO_TOKENS) * (options.method == "ppo")
+    kinds = RECORD_KINDS[options.method]
 
     def check(example: Example) -> None:
         if (longest := max(map(len, example.rows))) > room:
             raise WorkbenchError(f"it has {longest:,} tokens, and there is room for {room:,}")
 
     if source == FACT_WORLD:
-        located = ((f"record {n}", each) for n, each in enumerate(fact_records(options), 1))
+        listed = fact_records(options, chats=bool(template_of(formatter.tokenizer)))
+        located = ((f"record {n}", each) for n, each in enumerate(listed, 1))
         records = as_items(Path(source), located, Recogniser(kinds), limit)
     else:
         records = read_records(source, kinds, options, limit)
@@ -164,7 +180,7 @@ def read_material(
     source: str | Path, tokenizer: JsonTokenizer, end_ids: Sequence[int], context: int, options: TuneOptions
 ) -> Material:
     """Records with the same prompt stay on one side of the split."""
-    formatter = Formatter(tokenizer, end_ids, chats=options.method not in ("classify", "ppo"))
+    formatter = Formatter(tokenizer, end_ids, chats=options.method not in ("classify", *REINFORCING))
     found = _read(source, formatter, options, context, options.limit)
     files = [found]
     if options.validation:

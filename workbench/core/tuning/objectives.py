@@ -1,7 +1,7 @@
 """The losses. Each takes a network and a batch, and gives a mean loss and scores to plot."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -21,6 +21,8 @@ from workbench.core.tuning.forward import (
 )
 from workbench.core.tuning.options import TuneOptions
 
+_PRETRAINING_ROWS = 4
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -38,6 +40,7 @@ class Objective:
     options: TuneOptions
     base: Transformer  # the reference, or the teacher
     labels: list[str]
+    pretraining: list[list[int]]  # passages of the base model's text, if `lm_weight` mixes them in
 
     def loss(self, network: Transformer, batch: Sequence[Example]) -> Loss:
         method: Callable[[Transformer, Sequence[Example]], Loss] = getattr(self, self.options.method)
@@ -45,7 +48,16 @@ class Objective:
 
     def rounds(self, network: Transformer, batch: Sequence[Example], step: int) -> Iterator[Loss]:
         """A step's losses, with an update after each."""
-        yield self.loss(network, batch)
+        loss = self.loss(network, batch)
+        yield replace(loss, value=loss.value + self.pretraining_loss(network, step))
+
+    def pretraining_loss(self, network: Transformer, step: int) -> Tensor | float:
+        """Plain next-token prediction, so that the model keeps what it knew."""
+        if not (self.pretraining and self.options.lm_weight):
+            return 0.0
+        first = step * _PRETRAINING_ROWS
+        texts = [self.pretraining[(first + n) % len(self.pretraining)] for n in range(_PRETRAINING_ROWS)]
+        return -self.options.lm_weight * token_logs(network, texts, [range(1, len(x)) for x in texts]).mean()
 
     def held_out(self, network: Transformer, batch: Sequence[Example]) -> Loss:
         """Without the terms that only help training."""
@@ -78,6 +90,7 @@ class Objective:
         return row_logs(network, rows, counted) - reference
 
     def dpo(self, network: Transformer, batch: Sequence[Example]) -> Loss:
+        assert self.options.beta
         chosen, rejected = self._log_ratios(network, *flat(batch)).view(-1, 2).T
         margins = self.options.beta * (chosen - rejected)
         return Loss(
@@ -86,6 +99,7 @@ class Objective:
 
     def kto(self, network: Transformer, batch: Sequence[Example]) -> Loss:
         """The reference point is the KL, estimated on each prompt with its neighbour's answer."""
+        assert self.options.beta
         answers = [each.rows[0][len(each.prompt) :] for each in batch]
         mixed = [(x.prompt + answers[n - 1])[: network.config.context] for n, x in enumerate(batch)]
         with torch.no_grad():

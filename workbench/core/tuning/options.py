@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from workbench.core.errors import WorkbenchError
 from workbench.core.model.config import ModelConfig
 from workbench.core.settings import MAX_SEED, Checked, one_of, setting
 from workbench.core.text.records import RecordOptions
@@ -20,6 +21,7 @@ METHODS = {
     "kto": "Learn from answers that are each labelled good or bad.",
     "reward": "A head that scores answers, from rankings or pairs.",
     "ppo": "Raise a reward, less a penalty for straying from the model as it is.",
+    "grpo": "Try each problem several times, and learn from the tries whose answer is right.",
     "distill": "Teach a student with fewer layers to predict as the model does.",
 }
 RECORD_KINDS = {  # of the layouts that each method reads
@@ -29,8 +31,12 @@ RECORD_KINDS = {  # of the layouts that each method reads
     "kto": ("verdict", "preference"),
     "reward": ("preference",),
     "ppo": ("prompt", "preference"),
+    "grpo": ("conversation",),
     "distill": (),
 }
+REINFORCING = ("ppo", "grpo")  # they learn from answers that the model samples itself
+MODELS_TASK = "task"  # in place of a file: the task that the model was trained on
+PPO_TOKENS = 16
 PARTS = ("lora", "all", "adapters", "prefix")
 
 
@@ -49,19 +55,27 @@ class TuneOptions(RecordOptions, Checked):
     keep: str = one_of(
         "best", "Keep", "The step with the best held-out loss, or the last, to learn records by heart.", "best", "last"
     )
-    beta: float = setting(
-        0.1, "Beta", "For dpo and kto, how firmly to stay near the model; for ppo, at first.", 1e-4, 100
+    beta: float | None = setting(
+        None, "Beta", "How firmly to stay near the model: 0.1, or 0.04 for grpo. 0 turns the KL penalty off.", 0, 100
     )
     lm_weight: float | None = setting(
-        None, "LM weight", "Of the language-model loss: 0.5 for classify, 0 for ppo.", 0, 100
+        None, "LM weight", "Of the language-model loss: 0.5 for classify, 0 for sft and ppo.", 0, 100
     )
     target_kl: float = setting(6.0, "KL target", "For ppo, the nats per response to stay under.", 0.01, 1000)
-    max_tokens: int = setting(16, "Response", "For ppo, the tokens sampled after each prompt.", 1, 1024)
+    max_tokens: int | None = setting(
+        None, "Response", "The most tokens sampled: 16 for ppo, and for grpo enough for the longest answer.", 1, 1024
+    )
+    group: int = setting(8, "Group", "For grpo, how many answers to each prompt are compared.", 2, 256)
     student_layers: int | None = setting(None, "Student layers", "By default half the teacher's.", 1, 96)
     teacher_weight: float = setting(0.9, "Teacher weight", "The rest is the text's own loss; 0 trains alone.", 0, 1)
     temperature: float = setting(1.0, "Temperature", "For distill, softens both distributions.", 0.1, 20)
     reward: str | None = None  # for ppo: a reward model's run folder, or else a word whose presence scores 1
     validation: str | None = None  # a file of held-out records; by default a tenth of the file's own
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.beta == 0 and self.method in ("dpo", "kto"):
+            raise WorkbenchError(f"Beta must be above 0 for {self.method}, whose loss is otherwise constant.")
 
     @property
     def reward_folder(self) -> str | None:
@@ -96,6 +110,7 @@ class Preview:
     validation: int
     problems: list[str]
     about: str  # the layout, and the fields that are not used
+    verdicts: list[str]  # for each of those texts, such as "preferred"; or none, if the method compares none
 
 
 @dataclass(frozen=True)

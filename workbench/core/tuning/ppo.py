@@ -9,16 +9,13 @@ from torch.nn import functional
 
 from workbench.core.model.model import Model
 from workbench.core.model.transformer import Transformer
-from workbench.core.sampling.decoding import decode
-from workbench.core.sampling.options import SampleOptions
-from workbench.core.settings import MAX_SEED
 from workbench.core.tuning.examples import Example
 from workbench.core.tuning.forward import before, log_chances, residuals_at, token_logs
 from workbench.core.tuning.objectives import Loss, Objective
+from workbench.core.tuning.rollouts import roll_out, step_seed
 
 _EPOCHS, _CLIP, _LAMBDA, _VALUE_WEIGHT = 2, 0.2, 0.95, 0.1
 _AIM, _ADAPTATION, _OVERSHOOT_COST = 0.7, 0.1, 10  # the penalty steers to this share of the target
-_PRETRAINING_ROWS = 4
 
 
 def advantages(rewards: Tensor, values: Tensor) -> Tensor:
@@ -39,33 +36,26 @@ class Ppo(Objective):
     score: Callable[[list[list[int]], list[list[int]]], Tensor]  # prompts and responses to rewards
     value_head: Tensor  # [width + 1], trained
     penalty: Tensor  # adapts, so a checkpoint holds it
-    pretraining: list[list[int]]
 
     @torch.no_grad()
     def _roll_out(
         self, network: Transformer, batch: Sequence[Example], seed: int
     ) -> tuple[list[list[int]], list[range], Tensor]:
-        prompts, options = (
-            [each.rows[0] for each in batch],
-            SampleOptions(max_tokens=self.options.max_tokens, seed=seed),
-        )
-        drawn = torch.stack(
-            [ids for ids, _ in decode(replace(self.model, network=network), prompts, options)], 1
-        ).tolist()
-        responses = [row[: next((n + 1 for n, x in enumerate(row) if x in self.model.end_ids), None)] for row in drawn]
-        rows = [prompt + response for prompt, response in zip(prompts, responses, strict=True)]
-        places = [range(len(prompt), len(row)) for prompt, row in zip(prompts, rows, strict=True)]
-        return rows, places, self.score(prompts, responses).to(network.device)
+        assert self.options.max_tokens
+        prompts = [each.rows[0] for each in batch]
+        drawn = roll_out(replace(self.model, network=network), prompts, self.options.max_tokens, seed)
+        return drawn.rows, drawn.places, self.score(prompts, drawn.responses).to(network.device)
 
     def held_out(self, network: Transformer, batch: Sequence[Example]) -> Loss:
-        """Minus the reward. Going over the KL target costs so much that such weights are never the best."""
+        """Minus the reward. Unless the penalty is off, weights that go over the KL target are never the best."""
         rows, places, rewards = self._roll_out(network, list(batch) * 4, self.options.seed)
         drift = (token_logs(network, rows, places) - token_logs(self.base, rows, places)).sum() / len(rows)
-        loss = _OVERSHOOT_COST * (drift - self.options.target_kl).clamp(min=0) - rewards.mean()
+        overshoot = (drift - self.options.target_kl).clamp(min=0) if self.options.beta else 0
+        loss = _OVERSHOOT_COST * overshoot - rewards.mean()
         return Loss(loss, len(batch), {"reward": rewards.mean().item(), "KL": drift.item()})
 
     def rounds(self, network: Transformer, batch: Sequence[Example], step: int) -> Iterator[Loss]:
-        rows, places, rewards = self._roll_out(network, batch, (self.options.seed * 7919 + step + 1) % MAX_SEED)
+        rows, places, rewards = self._roll_out(network, batch, step_seed(self.options.seed, step))
         sizes = list(map(len, places))
         for epoch in range(_EPOCHS):
             residuals = residuals_at(network, rows, before(places))
@@ -83,12 +73,4 @@ class Ppo(Objective):
                     excess = scores["KL"] / (_AIM * self.options.target_kl) - 1
                     self.penalty.mul_(1 + _ADAPTATION * min(3, max(-0.2, excess)))
             loss = clipped_loss(logs, old_logs, gains) + _VALUE_WEIGHT * (values - returns).square().mean()
-            if self.options.lm_weight:
-                texts = [
-                    self.pretraining[(step * _PRETRAINING_ROWS + n) % len(self.pretraining)]
-                    for n in range(_PRETRAINING_ROWS)
-                ]
-                loss = (
-                    loss - self.options.lm_weight * token_logs(network, texts, [range(1, len(x)) for x in texts]).mean()
-                )
-            yield Loss(loss, len(batch), scores)
+            yield Loss(loss + self.pretraining_loss(network, step), len(batch), scores)

@@ -28,6 +28,7 @@ from workbench.core.text.corpus import Corpus
 from workbench.core.text.fact_files import FACTS_FILE
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.text.hub_data import fetch, located, spelled
+from workbench.core.text.task_sets import HELD_OUT, TASK_FILES, TRAINED_ON
 from workbench.core.text.token_store import SPLIT_FILES, encode_corpus
 from workbench.core.training.batches import window_starts
 from workbench.core.training.loop import Loop, ModelKeeper, model_of
@@ -39,21 +40,30 @@ from workbench.core.tuning.examples import MARKERS, Example, Material, head_rows
 from workbench.core.tuning.fact_records import REWARDED_WORD
 from workbench.core.tuning.formatter import Formatter
 from workbench.core.tuning.forward import last_outputs
-from workbench.core.tuning.options import Preview, Tuned, TuneOptions, costs
+from workbench.core.tuning.options import MODELS_TASK, PPO_TOKENS, REINFORCING, Preview, Tuned, TuneOptions, costs
 from workbench.core.tuning.parts import tuned_config
 from workbench.core.tuning.tuner import Tuner
 
 # AdamW's rate for a model trained here, and for a large one. Preferences need a gentler one.
 _RATES = {"all": (2e-3, 5e-5), "lora": (5e-3, 1e-3), "adapters": (1e-2, 3e-3), "prefix": (1e-1, 3e-2)}
-_GENTLER = {"dpo": 0.3, "kto": 0.3, "ppo": 0.3, "distill": 3.0}
+_GENTLER = {"dpo": 0.3, "kto": 0.3, "ppo": 0.3, "grpo": 0.3, "distill": 3.0}
 _TEXT_TOKENS, _MOST_WINDOWS = 64, 50_000
 _MOST_EPOCHS, _FEWEST_STEPS = (16, 5), 10  # likewise. A small file is learned by heart soon after.
 _MARKER_LABELS = dict(zip(MARKERS, ("⟨start⟩", "⟨delimiter⟩", "⟨extract⟩"), strict=True))
 
 
+def has_task(model: Model) -> bool:
+    return bool(model.run_folder and (model.run_folder / TRAINED_ON).is_file())
+
+
 def _material(model: Model, source: str | Path, options: TuneOptions) -> Job[Material]:
     model.network.require("Tuning", Ability.CAUSAL)
     context = model.network.config.context
+    if source == MODELS_TASK:
+        if not (model.run_folder and has_task(model)):
+            raise WorkbenchError(f"{model.name} was not trained on a task. Give a file of prompts with their answers.")
+        source = model.run_folder / TRAINED_ON
+        options = replace(options, validation=options.validation or str(model.run_folder / HELD_OUT))
     if options.method != "distill":
         yield from fetch(source, options.validation)
         yield Progress("Reading the records")
@@ -85,7 +95,15 @@ def preview(model: Model, source: str | Path, options: TuneOptions) -> Job[Previ
     ]
     problems = [f"{file.path.name}, {each}" for file in material.files for each in file.problems]
     about = " ".join(file.about for file in material.files)
-    return Preview(tokens, len(material.train), len(material.validation), problems, about)
+    return Preview(tokens, len(material.train), len(material.validation), problems, about, _verdicts(first, options))
+
+
+def _verdicts(example: Example, options: TuneOptions) -> list[str]:
+    if options.method == "kto":
+        return [example.label]
+    if options.method not in ("dpo", "reward"):
+        return []
+    return ["preferred", *(f"ranked {n}" for n in range(2, len(example.rows))), "rejected"]
 
 
 def is_reward_model(model: Model) -> bool:
@@ -99,22 +117,28 @@ def _subject(model: Model, options: TuneOptions) -> Job[tuple[Model, TuneOptions
         if model.network.config.outputs and options.method not in ("classify", "reward"):
             yield Notice(f"{model.name} has a task head, which the tuned model will not have.")
         return model, options
-    run, options = RunFolder(str(model.run_folder)), replace(options, reward=options.reward or model.source)
-    base = str(run.recipe().base)
-    yield Notice(f"{model.name} is a reward model, so the model that it was made from, {Path(base).name}, is tuned.")
-    config = ModelConfig.from_dict(read_json_object(run.path / EXAMPLES)["base"])
-    network = network_with(config, read_tensors(run.path / START, mapped=True)).to(model.network.device)
-    return replace(model.base, name=Path(base).name, source=base, network=network, own_cache=None, memo=Memo()), options
+    base = start_of(model)
+    yield Notice(f"{model.name} is a reward model, so the model that it was made from, {base.name}, is tuned.")
+    return base, replace(options, reward=options.reward or model.source)
 
 
-def _resolved(model: Model, source: str | Path, options: TuneOptions, records: int) -> TuneOptions:
+def start_of(tuned: Model) -> Model:
+    """The weights that a tuning run began with, from the run's own copy."""
+    run = RunFolder(str(tuned.run_folder))
+    base, config = str(run.recipe().base), ModelConfig.from_dict(read_json_object(run.path / EXAMPLES)["base"])
+    network = network_with(config, read_tensors(run.path / START, mapped=True)).to(tuned.network.device)
+    return replace(tuned.base, name=Path(base).name, source=base, network=network, own_cache=None, memo=Memo())
+
+
+def _resolved(model: Model, source: str | Path, options: TuneOptions, train: list[Example]) -> TuneOptions:
+    records, longest_answer = len(train), max(len(each.counted[0]) for each in train)
     small, method = model.network.config.is_small, options.method
     part = options.part or ("all" if small or method == "distill" else "lora")
     batch = options.batch or (16 if small or method in ("classify", "ppo") else 8)
     if method == "ppo" and not options.reward and source != FACT_WORLD:
         raise WorkbenchError("ppo needs a reward: the run folder of a reward model, or a word to reward.")
-    usual_steps = (100 if method == "ppo" else 300) if small else min(2000, max(50, records // batch))
-    if method != "ppo":  # which draws new answers each time
+    usual_steps = (100 if method in REINFORCING else 300) if small else min(2000, max(50, records // batch))
+    if method not in REINFORCING:  # which draw new answers each time
         usual_steps = min(usual_steps, max(_FEWEST_STEPS, _MOST_EPOCHS[not small] * records // batch))
     return replace(
         options,
@@ -122,6 +146,8 @@ def _resolved(model: Model, source: str | Path, options: TuneOptions, records: i
         batch=batch,
         steps=options.steps or usual_steps,
         learning_rate=options.learning_rate or _RATES[part][not small] * _GENTLER.get(method, 1),
+        beta=(0.04 if method == "grpo" else 0.1) if options.beta is None else options.beta,
+        max_tokens=options.max_tokens or (min(1024, longest_answer + 2) if method == "grpo" else PPO_TOKENS),
         lm_weight=0.5 * (method == "classify") if options.lm_weight is None else options.lm_weight,
         reward=(options.reward or REWARDED_WORD) if method == "ppo" else None,
     )
@@ -136,7 +162,7 @@ def _reward_model(model: Model, name: str) -> Job[Model]:
     return judge
 
 
-def _create(run: RunFolder, model: Model, source: str | Path, options: TuneOptions) -> Job[None]:
+def create_tuning(run: RunFolder, model: Model, source: str | Path, options: TuneOptions) -> Job[None]:
     if (run.path / RECIPE).exists():
         raise WorkbenchError(f"{run.path} already holds a run. Resume it, or choose another folder.")
     require_unused(run.path)
@@ -144,11 +170,11 @@ def _create(run: RunFolder, model: Model, source: str | Path, options: TuneOptio
     material = yield from _material(model, source, options)
     for file in material.files:
         yield from file.notices()
-    options, base = _resolved(model, source, options, len(material.train)), model.network.config
+    options, base = _resolved(model, source, options, material.train), model.network.config
     judge = (yield from _reward_model(model, options.reward_folder)) if options.reward_folder else None
     assert options.steps and options.batch and options.learning_rate
     recipe = Recipe(
-        corpus=FACT_WORLD if source == FACT_WORLD else spelled(located(source)),
+        corpus=str(source) if source in (FACT_WORLD, MODELS_TASK) else spelled(located(source)),
         tokenizer=model.tokenizer.name,
         documents=len(material.train),
         base=model.source,
@@ -169,7 +195,8 @@ def _create(run: RunFolder, model: Model, source: str | Path, options: TuneOptio
     sides = {"train": material.train, "validation": material.validation}
     stored = {"format_version": FORMAT_VERSION, "base": asdict(base), "base_edited": bool(model.updates)}
     stored |= {"labels": material.labels, "reward": judge and asdict(judge.network.config)}
-    stored["pretraining"] = (yield from reference_text(model)).tolist() if options.reward and options.lm_weight else []
+    mixes_in = options.lm_weight and options.method in ("sft", "ppo")
+    stored["pretraining"] = (yield from reference_text(model)).tolist() if mixes_in else []
     yield Progress("Copying the model into the run")
     with atomic_folder(run.path) as scratch:
         RunFolder(scratch).write_recipe(recipe)
@@ -181,8 +208,9 @@ def _create(run: RunFolder, model: Model, source: str | Path, options: TuneOptio
         write_tensors(scratch / START, model.merged_weights())
         if judge:
             write_tensors(scratch / REWARD_WEIGHTS, judge.merged_weights())
-        if model.run_folder and (model.run_folder / FACTS_FILE).is_file():
-            shutil.copyfile(model.run_folder / FACTS_FILE, scratch / FACTS_FILE)
+        for name in (FACTS_FILE, *TASK_FILES):  # what the model is tested on
+            if model.run_folder and (model.run_folder / name).is_file():
+                shutil.copyfile(model.run_folder / name, scratch / name)
 
 
 def tune(
@@ -193,8 +221,8 @@ def tune(
     controls: Controls | None = None,
     dtype: str = "auto",
 ) -> Job[Tuned]:
-    """Tune a copy of the model, edits included, on a file of records or `facts`. Yields what `train` yields."""
-    yield from _create(RunFolder(out), model, source, options)
+    """Tune a copy of the model, edits included, on a file of records, `facts` or its `task`. Yields as `train`."""
+    yield from create_tuning(RunFolder(out), model, source, options)
     device = str(model.network.device)
     del model  # the run has its own copy
     return (yield from resume_tuning(out, controls=controls, device=device, dtype=dtype))
@@ -222,6 +250,8 @@ def resume_tuning(
     yield from Loop(run, tuner, controls or Controls(), ModelKeeper(run, tuner)).run(plan, learning_rate, steps)
     best = yield from open_model(run.path, str(where), "fp32")
     loss, scores = yield from tuner.score(best.network, tuner.validation)
+    if tuner.options.method == "grpo":
+        scores["accuracy before"] = (yield from tuner.score(tuner.base, tuner.validation))[1]["accuracy"]
     if tuner.options.method == "distill":
         scores["teacher's loss"], _ = yield from tuner.score(tuner.base, tuner.validation)
         for name, network in (("student", best.network), ("teacher", tuner.base)):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ from workbench.core.training.recipe import Controls, Metrics
 from workbench.core.training.run_folder import BEFORE, EXAMPLES, REWARD_WEIGHTS, START, RunFolder
 from workbench.core.tuning.examples import Example
 from workbench.core.tuning.forward import last_outputs
+from workbench.core.tuning.grpo import Grpo
 from workbench.core.tuning.objectives import Objective
 from workbench.core.tuning.options import TuneOptions, costs
 from workbench.core.tuning.parts import Trainable
@@ -51,9 +53,11 @@ class Tuner:
         self.base = self._network(stored["base"], START)
         self.trainable = Trainable(self.base, recipe.model, options)
         self._extra: dict[str, Tensor] = {}
-        self.objective = (
-            self._ppo(stored) if options.method == "ppo" else Objective(options, self.base, stored["labels"])
-        )
+        self.objective = Objective(options, self.base, stored["labels"], stored["pretraining"])
+        if options.method == "ppo":
+            self.objective = self._ppo(stored)
+        elif options.method == "grpo":
+            self.objective = Grpo(options, self.base, [], [], model_of(run, recipe, self.base, 0))
         self._optimizer = Optimizer(self.trainable.parameters, recipe)
         self._small = recipe.model.is_small
         self.checkpoints = 10 if self._small else 3  # each copies and writes the whole model
@@ -63,7 +67,7 @@ class Tuner:
         weights = {name: x.to(self.ranks.device, torch.float32) for name, x in stored.items()}
         return network_with(ModelConfig.from_dict(design), weights)
 
-    def _ppo(self, stored: dict[str, object]) -> Ppo:
+    def _ppo(self, stored: dict[str, Any]) -> Ppo:
         model = model_of(self._run, self.recipe, self.base, 0)
         judge = self._network(design, REWARD_WEIGHTS) if isinstance(design := stored.get("reward"), dict) else None
 
@@ -73,9 +77,9 @@ class Tuner:
             word = str(self.options.reward).casefold()
             return torch.tensor([float(word in model.tokenizer.decode(each).casefold()) for each in responses])
 
-        self._extra["penalty"] = torch.tensor(self.options.beta, device=self.base.device)
+        self._extra["penalty"] = torch.tensor(self.options.beta, dtype=torch.float32, device=self.base.device)
         critic = self.trainable.new("value_head", 0, self.base.config.width + 1)
-        return Ppo(self.options, self.base, [], model, score, critic, self._extra["penalty"], stored["pretraining"])  # type: ignore[arg-type]
+        return Ppo(self.options, self.base, [], stored["pretraining"], model, score, critic, self._extra["penalty"])
 
     def state(self) -> dict[str, Tensor]:
         optimizer = {f"optimizer.{name}": tensor for name, tensor in self._optimizer.state.items()}

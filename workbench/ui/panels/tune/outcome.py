@@ -1,17 +1,45 @@
-"""What tuning has done so far: fixed prompts before and after, and the head's verdict on the prompt."""
+"""What tuning has done so far: its scores, fixed prompts before and after, and the head's verdict on the prompt."""
 
 import html
+from collections.abc import Mapping
 
 from PySide6.QtWidgets import QLineEdit, QTextEdit, QWidget
 
 from workbench import core
+from workbench.core.lessons.origin import Origin
 from workbench.core.storage import read_json_object
+from workbench.core.training.history import AXES
 from workbench.core.training.recipe import Metrics
 from workbench.core.training.run_folder import BEFORE
 from workbench.ui.panels.base import Panel
 from workbench.ui.panels.train.watcher import Watcher
 from workbench.ui.widgets.bars import Bars
 from workbench.ui.widgets.basics import column, heading
+from workbench.ui.widgets.curves import Curve, CurvePlot
+
+
+class ScorePlot(CurvePlot):
+    """One score of the watched runs, on each step's own samples. It is hidden while no run has that score."""
+
+    def __init__(self, watcher: Watcher, score: str, names: Mapping[str, str] = {}) -> None:
+        """`names` are for the legend, by the runs' folders."""
+        super().__init__(AXES[0], score)
+        self._watcher, self._score, self._names = watcher, score, names
+        self.setAccessibleName(f"The {score} at each step")
+        self.hide()
+        watcher.changed.connect(self._follow)
+
+    def origin(self) -> Origin:
+        return Origin(self._watcher.names)
+
+    def _follow(self) -> None:
+        curves = [
+            Curve(self._names.get(each.folder.name, "training"), each.x(AXES[0]), each.scores[self._score], place)
+            for place, each in enumerate(self._watcher.histories)
+            if self._score in each.scores
+        ]
+        self.set_curves(curves)
+        self.setVisible(bool(curves))
 
 
 class BeforeAndAfter(QTextEdit):

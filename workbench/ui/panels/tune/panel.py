@@ -7,14 +7,16 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.model.abilities import Ability
 from workbench.core.text.fact_world import FACT_WORLD
 from workbench.core.training.recipe import Plan
-from workbench.core.tuning.options import METHODS, RECORD_KINDS, Preview, TuneOptions, costs
+from workbench.core.tuning.options import METHODS, MODELS_TASK, RECORD_KINDS, Preview, TuneOptions, costs
 from workbench.core.tuning.rankings import rankings_path
 from workbench.ui.panels.base import CopyCommand, ModelPanel
+from workbench.ui.panels.results import kept_by
 from workbench.ui.panels.train.curves import RunCurves
 from workbench.ui.panels.train.launcher import Launcher, Order
 from workbench.ui.panels.train.steering import Steering
 from workbench.ui.panels.train.watcher import Watcher
-from workbench.ui.panels.tune.outcome import BeforeAndAfter, HeadBox
+from workbench.ui.panels.tune.assistant import AssistantPage
+from workbench.ui.panels.tune.outcome import BeforeAndAfter, HeadBox, ScorePlot
 from workbench.ui.panels.tune.ranking import RankingPage
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, Shown, button, card, column, heading, hint, settings_card, tabs
@@ -27,6 +29,8 @@ from workbench.ui.widgets.table import Table
 from workbench.ui.widgets.token_strip import Chip, TokenStrip
 
 _PREVIEWED = 2000  # records; the run itself checks them all
+_OPENS_ON = {"ppo": "reward", "grpo": "accuracy"}  # the loss of reinforcement says little
+_BUILT_IN = {FACT_WORLD: "The fact world (built in)", MODELS_TASK: "The model's own task"}
 
 
 class TunePanel(ModelPanel):
@@ -35,7 +39,7 @@ class TunePanel(ModelPanel):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self.launcher, self.watcher = Launcher(state, self, "tune"), Watcher(state, self, "watch tuning")
-        self.file = FileBox("The fact world (built in)", f"{RECORD_SOURCES} For distill, a text.", RECORD_FILES)
+        self.file = FileBox(_BUILT_IN[FACT_WORLD], f"{RECORD_SOURCES} For distill, a text.", RECORD_FILES)
         self.how = RecordForm(RECORD_KINDS["sft"])
         self.held_out = FileBox("Held out (a tenth)", "Another file, to validate on.", RECORD_FILES)
         self.reward = FileBox(
@@ -55,10 +59,11 @@ class TunePanel(ModelPanel):
         self.costs.setAccessibleName("What each way of tuning trains")
         self.curves, self.steering = RunCurves(self.watcher, tuning=True), Steering(self, self.watcher, self.launcher)
         self.ranking, self.head = RankingPage(self, self._learn_rankings), HeadBox(self)
-        self.texts = BeforeAndAfter(self.watcher)
+        self.texts, self.drift = BeforeAndAfter(self.watcher), ScorePlot(self.watcher, "KL")
+        self.assistant = AssistantPage(self)
         self.pages = tabs(
             Data=column(self.counts, (self.tokens, 2), (self.problems, 1), (self.costs, 2)),
-            Run=column(self.status, self.notice, (self.curves, 1), self.steering),
+            Run=column(self.status, self.notice, (self.curves, 3), (self.drift, 2), self.steering),
             Rank=self.ranking,
         )
         self.pages.setCornerWidget(self.copy)
@@ -73,13 +78,12 @@ class TunePanel(ModelPanel):
             self.how,
             STRETCH,
         )
-        self.set_body(
-            Columns(
-                (settings, 21),
-                (card(self.pages), 52),
-                (card(heading("Before and after"), (self.texts, 1), self.head), 27),
-            )
+        outcome = card(heading("Before and after"), (self.texts, 1), self.head)
+        self.ways = tabs(
+            One_method=Columns((settings, 21), (card(self.pages), 52), (outcome, 27)),
+            From_base_model_to_assistant=self.assistant,
         )
+        self.set_body(self.ways)
         for signal in (self.form.changed, self.file.chosen, self.held_out.chosen, self.reward.chosen, self.how.changed):
             signal.connect(self._look)
         self.launcher.began.connect(self._began)
@@ -91,12 +95,22 @@ class TunePanel(ModelPanel):
 
     def controls(self) -> dict[str, Control]:
         return {
+            "way": self.ways,
+            **self.assistant.controls(),
             "page": self.pages,
             "tuning": self.form,
             "reward": Value(self._rewarded_word, self._reward_word, self.reward),
             **self.curves.controls(),
             "second_text": self.head.others,
         }
+
+    def results(self) -> dict[str, Value]:
+        return {"assistant": kept_by(self.assistant)}
+
+    def _built_in(self) -> str:
+        """The records for an empty file box."""
+        model, method = self.state.model, self.form.choices["method"].currentText()
+        return MODELS_TASK if method == "grpo" and model and core.has_task(model) else FACT_WORLD
 
     def _rewarded_word(self) -> str:
         """The box may hold a reward model's folder, which is no part of a state."""
@@ -112,11 +126,13 @@ class TunePanel(ModelPanel):
         reward: QLineEdit = self.reward.box
         held_out = str(self.held_out.path) if self.held_out.path else None
         options = self.form.value(reward=reward.text().strip() or None, validation=held_out, **self.how.value())
-        return str(self.file.path or FACT_WORLD), options if options.method == "ppo" else replace(options, reward=None)
+        source = str(self.file.path or self._built_in())
+        return source, options if options.method == "ppo" else replace(options, reward=None)
 
     def refresh(self, model: core.Model) -> None:
         self.head.follow(model)
         self.ranking.follow()
+        self.assistant.follow(model)
         if self._previewed != model.source:  # not for every snapshot
             if core.is_reward_model(model):
                 self.reward.box.setText(model.source)
@@ -126,6 +142,7 @@ class TunePanel(ModelPanel):
     def _look(self) -> None:
         model, method = self.state.model, self.form.choices["method"].currentText()
         self.purpose.setText(METHODS[method])
+        self.file.box.setPlaceholderText(_BUILT_IN[self._built_in()])
         self.reward.setVisible(method == "ppo")
         self.how.offer(RECORD_KINDS[method])
         self.how.setVisible(self.file.path is not None)
@@ -158,6 +175,9 @@ class TunePanel(ModelPanel):
             [*(Chip(text, shade=0.8 * counts) for text, counts in row), Chip("↵", "The end of this text", 0.0)]
             for row in seen.tokens
         ]
+        for row, verdict in zip(rows, seen.verdicts, strict=False):
+            mark = "✓" if verdict in ("preferred", "good") else "✗" if verdict in ("rejected", "bad") else "–"
+            row.insert(0, Chip(f"{mark} {verdict}:", "How the record rates this answer. It is no token.", 0.0))
         self.tokens.set_chips([chip for row in rows for chip in row][:-1])
         self.problems.set_rows([(each,) for each in seen.problems])
         self.problems.setVisible(bool(seen.problems))
@@ -192,6 +212,8 @@ class TunePanel(ModelPanel):
         assert self.launcher.folder
         self.start.setText("Stop")
         self.status.setText(plan.summary)
+        method = (plan.recipe.tuning or {}).get("method")
+        self.curves.measure.setCurrentText(_OPENS_ON.get(str(method), "loss"))
         self.watcher.watch([self.launcher.folder])
 
     def _ended(self, message: str) -> None:
