@@ -20,4 +20,4 @@ def test_a_judges_rankings_are_marked_beside_the_users(app, tiny_folder, tmp_pat
     ranking.pages.setCurrentIndex(2)
     *labelled, own = ranking.saved.rows
     assert own[:3] == ("by you", "Who?", "<b>Oslo. › Rome.")
-    assert {(row[0].partition(",")[0], row[3].partition(",")[0]) for row in labelled} == {("model-labelled", "roomy")}
+    assert {(row[0], row[-1]) for row in labelled} == {("model-labelled", f"roomy: {page.principle.text()}")}

@@ -116,6 +116,10 @@ def test_an_experiment_is_set_up_by_a_link_stopped_resumed_and_opened(app, train
     app.settle()
     assert app.state.model.run_folder.name == "weight_decay-1.2-seed-1"
 
+    page.values.clear()
+    page.open_folder(app.state.model.run_folder.parent)
+    app.settle()
+    assert page.values.text() == "0, 1.2"
     stored, rows = train.stored_state(), page.table.rows
     assert page.results.folder not in str(stored)
     page.table.set_rows([])

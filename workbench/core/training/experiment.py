@@ -69,6 +69,10 @@ class Experiment:
         values = dict.fromkeys(run.value for run in self.runs)
         return {value: [run for run in self.runs if run.value == value] for value in values}
 
+    @property
+    def seeds(self) -> int:
+        return len(self.runs) // len(self.by_value)
+
     def with_run(self, changed: ExperimentRun) -> "Experiment":
         return replace(self, runs=[changed if run.name == changed.name else run for run in self.runs])
 

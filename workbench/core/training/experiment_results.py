@@ -14,7 +14,7 @@ _LOSS_POINTS = 100  # of a run's training loss, each the mean of the steps since
 # The table's columns: for each field of an Outcome, its header and its format.
 _TEXT_COLUMNS = {"val_loss": ("Validation loss", ".4f")}
 _TASK_COLUMNS = {
-    "training_accuracy": ("Training", ".1%"),
+    "training_accuracy": ("Trained", ".1%"),
     "accuracy": ("Held out", ".1%"),
     "memorized_at": ("Memorised", ",.0f"),
     "generalized_at": ("Generalised", ",.0f"),
@@ -56,7 +56,7 @@ class Results:
         experiment, runs = self.experiment, self.experiment.runs
         if self.scaling and (self.scaling.law or not self.waiting):
             return self.scaling.summary
-        steps, seeds = {run.steps for run in runs}, len(runs) // len(experiment.by_value)
+        steps, seeds = {run.steps for run in runs}, experiment.seeds
         each = f", of {min(steps):,} steps each" if len(steps) == 1 else ""
         lines = [f"{len(runs) - len(self.waiting)} of {len(runs)} runs have ended{each}."]
         if seeds > 1:

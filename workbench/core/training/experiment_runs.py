@@ -112,7 +112,7 @@ def _check_resumable(
         "corpus": corpus is not None and Path(corpus_name(corpus)).name != Path(stored.corpus).name,  # it may move
         "options": options != TrainOptions() and asdict(options) != stored.options,
         "setting or values": setting and (setting, values) != (stored.setting, list(stored.by_value)),
-        "seeds": seeds not in (1, len(stored.runs) // len(stored.by_value)),
+        "seeds": seeds not in (1, stored.seeds),
     }
     for name, differs in faults.items():
         if differs:

@@ -31,7 +31,7 @@ def _curve(name: str, band: Band, color: int, style: str) -> Curve:
 
 
 def _with_unit(measure: str) -> str:
-    return f"{measure} (nats per token)" if measure.endswith("loss") else measure
+    return f"{measure} (nats)" if measure.endswith("loss") else measure
 
 
 class ExperimentPlot(CurvePlot):

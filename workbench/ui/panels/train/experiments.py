@@ -95,8 +95,15 @@ class ExperimentsPage(QWidget):
             self._show(replace(from_plain(stored, Results), folder=""))
 
     def open_folder(self, folder: Path) -> None:
-        self.copy.withdraw("The command is known only for an experiment that was started here.")
-        self._panel.submit("open experiment", lambda: read_experiment(folder), self._show, worker="text")
+        def show(results: Results) -> None:
+            experiment = results.experiment
+            self.vary.setCurrentIndex(self.vary.findData(experiment.setting))
+            self.values.setText("" if results.scaling else ", ".join(experiment.by_value))
+            self.seeds.setValue(experiment.seeds)
+            self.copy.withdraw("The command is known only for an experiment that was started here.")
+            self._show(results)
+
+        self._panel.submit("open experiment", lambda: read_experiment(folder), show, worker="text")
 
     def _browse(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "Open an experiment", str(experiments_dir())):

@@ -17,6 +17,7 @@ from workbench.ui.widgets.file_box import RECORD_FILES, RECORD_SOURCES, FileBox
 from workbench.ui.widgets.table import Table
 
 _JOB = "feedback"
+_WIDTHS = (0, 0, 54, 54, 124, 70)
 _INVITATION = (
     "A judge reads two of the model's answers and picks one by your principle. It is asked again with the two swapped, "
     "and its pick is saved, as model-labelled, only if it stays the same."
@@ -31,16 +32,20 @@ class FeedbackPage(QWidget):
         self.principle.setToolTip("What makes one answer better than another, in your own words.")
         self.principle.setCursorPosition(0)
         self.judge.setToolTip("A hub name or a folder, best of a model that was tuned to chat.")
-        self.prompts = FileBox("The prompt", f"Many prompts, in place of the one above. {RECORD_SOURCES}", RECORD_FILES)
+        self.prompts = FileBox("The one above", f"Many prompts, from a file. {RECORD_SOURCES}", RECORD_FILES)
         self.averaged = QCheckBox("Save by the mean too")
         self.averaged.setToolTip("Also save pairs on which the two orders disagree. They are marked as such.")
         self.start = button("Ask the judge", "Draw answers and judge them, or stop.", panel.guarded(self._toggle))
-        self.note, self.copy, self.table = hint(_INVITATION), CopyCommand(), Table(dict.fromkeys(HEADERS, 0))
+        self.note, self.copy, self.table = (
+            hint(_INVITATION),
+            CopyCommand(),
+            Table(dict(zip(HEADERS, _WIDTHS, strict=True))),
+        )
         self.table.setAccessibleName("The judge's pick in each pair, and its probability in each order")
         self.setLayout(
             column(
                 row(label("Principle"), (self.principle, 1)),
-                row(label("Judge"), (self.judge, 1), (self.prompts, 1)),
+                row(label("Judge"), (self.judge, 1), label("Prompts"), (self.prompts, 1)),
                 row(self.start, self.averaged, STRETCH, self.copy),
                 self.note,
                 (self.table, 1),

@@ -21,9 +21,9 @@ _INVITATION = "Draw answers to the prompt, drag them into order with the best on
 def _cells(saved: Ranking) -> tuple[str, ...]:
     ranked = saved.prompt, " › ".join(saved.ranking)
     if not (label := saved.model_labelled):
-        return "by you", *ranked, ""
-    judge = f"{label.judge}, which agreed with itself on {Agreement(*label.self_agreement)}: {label.principle}"
-    return "model-labelled" + ", orders disagree" * (not label.orders_agree), *ranked, judge
+        return "by you", *ranked, "", "", ""
+    orders = "agree" if label.orders_agree else "differ"
+    return "model-labelled", *ranked, orders, str(Agreement(*label.self_agreement)), f"{label.judge}: {label.principle}"
 
 
 class RankingPage(QWidget):
@@ -40,7 +40,7 @@ class RankingPage(QWidget):
         self.save = button("Save ranking", "Write it to disk at once.", panel.guarded(self._save))
         self.learn = button("Train a reward model", "On all saved rankings, model-labelled ones too.", learn)
         self.feedback, self.counts = FeedbackPage(panel, self.follow), hint()
-        self.saved = Table({"Ranked": 0, "Prompt": 0, "From the best down": 0, "Judge and principle": 0})
+        self.saved = Table({"Ranked": 108, "Prompt": 0, "Best first": 0, "Orders": 56, "Self-agreement": 0, "Judge": 0})
         self.saved.setAccessibleName("The saved rankings, the latest first")
         by_hand = column(self.note, (self.list, 1), row(self.draw, self.up, self.save, STRETCH))
         self.pages = tabs(By_hand=by_hand, AI_feedback=self.feedback, Saved=column(self.counts, (self.saved, 1)))
