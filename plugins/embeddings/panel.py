@@ -36,7 +36,7 @@ class EmbeddingsPanel(ModelPanel):
         super().__init__(state)
         self.spaces: dict[str, Space] = {}
         self._network: object = None
-        self.query = QLineEdit(placeholderText="Paris, or king - man + woman")
+        self.query = QLineEdit()
         self.query.setToolTip("A word, or a sum of words with spaces around each sign.")
         self.train = button("Train word2vec", "Learn skip-gram and CBOW vectors on the corpus.", self._train)
         self.mapped, self.map = choice("Whose vectors are mapped.", _MODEL, *KINDS), WordMap()
@@ -67,6 +67,7 @@ class EmbeddingsPanel(ModelPanel):
 
         def arrived(space: Space) -> None:
             self._network, self.spaces[_MODEL] = model.network, space
+            self.query.setPlaceholderText(space.example())
             self._ask()
 
         if model.network is self._network:  # edits leave the embeddings alone

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -38,6 +39,14 @@ class Space:
         """The sign and place of each word of "a - b + c"."""
         parts = ["+", *re.split(r"\s+([+-])\s+", query.strip())]
         return [(1 if sign == "+" else -1, self.find(word)) for sign, word in zip(parts[::2], parts[1::2], strict=True)]
+
+    def example(self) -> str:
+        """Queries that it can answer: a small vocabulary has no kings."""
+        with suppress(WorkbenchError):
+            self.terms("Paris + king - man + woman")
+            return "Paris, or king - man + woman"
+        words = [each.lstrip("·") for each in self.labels if each.lstrip("·").isalnum()][-3:]
+        return "{2}, or {2} - {1} + {0}".format(*words) if len(words) == 3 else "A token"
 
     def nearest(self, query: str) -> list[tuple[int, float]]:
         """Places and cosines, without the query's own words."""

@@ -12,6 +12,7 @@ PROMPT = "a {cat} sat"
 IDS = list(PROMPT.encode())
 DESIGNS = [{"preset": each} for each in ("modern", "gpt-1", "gpt-2", "gpt-3", "llama")]
 DESIGNS += [{"positions": each} for each in ("alibi", "relative", "sinusoidal")] + [{"experts": 4}, {"window": 3}]
+DESIGNS += [{"preset": each, "mlp_width": 0} for each in ("gpt-1", "gpt-2")]
 LOOKED_UP = {"tokens", "embeddings", "positions", "sinusoids", "earlier", "later", "cache", "intervention"}
 
 
@@ -49,7 +50,8 @@ def test_the_steps_of_each_hub_family_end_in_transformers_logits(family, tmp_pat
 @pytest.mark.parametrize("design", DESIGNS, ids=str)
 def test_the_steps_of_each_design_end_in_its_logits(tiny, design):
     model = designed(tiny, **vars(Design(**design).config(272, 48, 2, 64)))
-    assert ("experts" in check(model, model.logits([IDS])[0, -1])) == ("experts" in design)
+    kinds = check(model, model.logits([IDS])[0, -1])
+    assert ("experts" in kinds, "activation" in kinds) == ("experts" in design, "mlp_width" not in design)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from workbench.core.evaluation.loss import token_losses
 from workbench.core.evaluation.recall import answer_ids, as_answer, in_whole_words
 from workbench.core.evaluation.results import Answer
 from workbench.core.events import Job, Progress
-from workbench.core.inspection.reference_text import reference_text
+from workbench.core.inspection.reference_text import scored_text
 from workbench.core.model.abilities import Ability
 from workbench.core.model.edits import Edit, Statement, Update
 from workbench.core.model.memo import Shelf
@@ -107,11 +107,12 @@ def _ask(model: Model, statement: Statement) -> Job[tuple[Answer, tuple[Candidat
 
 
 def perplexity(model: Model, rows: int = _CHECK_ROWS, tokens: int = _CHECK_TOKENS) -> Job[float]:
-    """On the reference text. It is kept, as each edit's is the next one's baseline."""
+    """On the reference text, or a task's answers. It is kept, as each edit's is the next one's baseline."""
     if (value := model.memo.get(_PERPLEXITIES, key := (model.edits, rows, tokens))) is None:
+        text, counted = map(model.tensor, (yield from scored_text(model, rows, tokens)))
         losses: list[Tensor] = []
-        for part in model.tensor((yield from reference_text(model))[:rows, : tokens + 1]).split(_CHECK_ROWS):
-            yield Progress("Measuring perplexity", len(losses) * _CHECK_ROWS, rows)
+        for part in text.split(_CHECK_ROWS):
+            yield Progress("Measuring perplexity", len(losses) * _CHECK_ROWS, len(text))
             losses.append(token_losses(model.packed.logits(part[:, :-1]), part[:, 1:]))
-        value = model.memo.put(_PERPLEXITIES, float(torch.cat(losses).mean().exp()), key)
+        value = model.memo.put(_PERPLEXITIES, float(torch.cat(losses)[counted.flatten()].mean().exp()), key)
     return value

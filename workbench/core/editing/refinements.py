@@ -26,6 +26,8 @@ def layer_and_reason(model: Model, statement: Statement, options: EditOptions) -
         if options.layer >= layers:
             raise WorkbenchError(f"There is no layer {options.layer}: the last is {layers - 1}.")
         return options.layer, "you chose it"
+    if layers == 1:
+        return 0, "it is the only one. No attention follows it, so a subject that ends the prompt works best"
     if not subject_token(model, statement):
         return 0, "the subject is the text's first token, whose residual soon grows too large to steer"
     reason = "facts are looked up at the subject about 30% of the way up, in time for attention to carry them on"

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from workbench.core.evaluation.loss import token_losses
+from workbench.core.evaluation.problems import learned_a_task
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import reference_text, remembered
 from workbench.core.model.memo import Shelf
@@ -25,8 +26,9 @@ def sensitivity(model: Model, layer: int) -> Job[Tensor]:
 
 def _measure(model: Model, layer: int) -> Job[Tensor]:
     network, call = model.packed.network, model.call()
-    text = model.tensor((yield from reference_text(model)).flatten()[:_TOKENS])
-    rows = [row[None] for row in text.split(min(_ROW_TOKENS, network.config.context)) if len(row) > 1]
+    text = model.tensor((yield from reference_text(model)))
+    length = text.shape[1] if learned_a_task(model.run_folder) else _ROW_TOKENS  # a problem is read from its start
+    rows = [row[None] for row in text.flatten()[:_TOKENS].split(min(length, network.config.context)) if len(row) > 1]
     gradients = []
     for done, row in enumerate(rows):
         yield Progress(f"Measuring what upsets layer {layer} (once per model)", done, len(rows))

@@ -14,7 +14,7 @@ _FOLDS, _NEIGHBORS = 5, 15
 def classification_baselines(task: Task) -> Job[dict[str, Rate]]:
     """On the task's examples, fitted on its training file, or else on the other folds of its own."""
     if task.kind != CLASSES:
-        raise WorkbenchError(f"Baselines are for classification, and this task is {task.kind}.")
+        raise WorkbenchError(f"Baselines are for classification, and this task's kind is “{task.kind}”.")
     from sklearn.dummy import DummyClassifier
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression

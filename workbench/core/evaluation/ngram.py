@@ -81,7 +81,7 @@ def _task_baselines(folder: Path, tokenizer: JsonTokenizer) -> Baselines:
     size = tokenizer.vocab_size
     end = size  # an id of its own, as the run's may be its base model's
     (train, _), (test, counted) = end_to_end(TRAINED_ON, _TRAIN_PROBLEMS), end_to_end(HELD_OUT, _TEST_PROBLEMS)
-    lengths = np.append(tokenizer.byte_lengths[:size], 1)[test[counted]]
+    lengths = np.append(tokenizer.byte_lengths[:size], [1])[test[counted]]
     return Baselines(math.log(size), trigram_loss(train, test, size + 1, counted), float(lengths.mean()))
 
 

@@ -1,6 +1,7 @@
 """The sets of problems that a run on a task keeps, and how its model reads them. No torch here."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,14 @@ def sets_of(run: Path | None) -> dict[str, Path]:
     """Those that hold any problem, by name. Empty for a run that learned no task."""
     paths = {name: run / file for name, file in SETS.items()} if run and learned_a_task(run) else {}
     return {name: path for name, path in paths.items() if path.is_file() and path.stat().st_size}
+
+
+def example_problem(run: Path | None) -> Problem | None:
+    """The first held-out one, if the run has any that can be read."""
+    with suppress(WorkbenchError, OSError):
+        if path := sets_of(run).get("held-out"):
+            return read_problems(path, 1)[0]
+    return None
 
 
 def named_set(source: str | Path, run: Path | None) -> str | Path:

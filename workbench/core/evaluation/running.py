@@ -15,7 +15,7 @@ from workbench.core.evaluation.recall import answer_pairs, as_answer
 from workbench.core.evaluation.results import CurvePoint, Outcome, TaskResult
 from workbench.core.evaluation.short_answers import is_complete, judged
 from workbench.core.evaluation.task_examples import SHORT_ANSWER, Example
-from workbench.core.evaluation.tasks import WHOLE_ANSWER, Task, TaskOptions, joined
+from workbench.core.evaluation.tasks import NO_SHOTS, WHOLE_ANSWER, Task, TaskOptions, joined
 from workbench.core.events import Job, Progress, relabel
 from workbench.core.model.model import Model
 from workbench.core.sampling.decoding import texts_after
@@ -127,6 +127,8 @@ def shots_curve(model: Model, task: Task, options: TaskOptions) -> Job[list[Curv
 
     It ends at `options.shots` (8 if none), or where examples no longer fit, so that all points share their examples.
     """
+    if task.kind == WHOLE_ANSWER:
+        raise WorkbenchError(NO_SHOTS)
     most = min(options.shots or 8, len(task.pool) - 1)
     points: list[CurvePoint] = []
     for shots in sorted({0, most, *(2**n for n in range(most.bit_length()))}):

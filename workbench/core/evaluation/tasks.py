@@ -25,6 +25,7 @@ from workbench.core.text.records import Items, NoLayoutError, RecordOptions, rea
 from workbench.core.text.task_sets import read_problems
 
 WHOLE_ANSWER = "whole answer"  # the kind of a run's own problems: the answer is written exactly, and then ended
+NO_SHOTS = "A run's own problems take no shots: each is asked by itself, as it was in training."
 ROLES = ("prompt", "choices", "answer")
 _ANSWER_COLUMNS = {"gold", "continuation", "answer", "label", "target", "output", "answers"}
 _SLOT = re.compile(r"\{(\w[\w -]*)\}")
@@ -128,12 +129,13 @@ def _read(source: str | Path, options: TaskOptions) -> Items[Example]:
 
 
 def _problem_task(path: Path, options: TaskOptions) -> Task:
-    examples = [Example({"prompt": prompt}, (answer,), 0, texts=(prompt,)) for prompt, answer in read_problems(path)]
-    if not (taken := examples[: options.limit]):
+    if options.shots or options.train:
+        raise WorkbenchError(NO_SHOTS)
+    if not (problems := read_problems(path, options.limit)):
         raise WorkbenchError(f"{path} holds no problems.")
-    found = Items(path, taken, [f"line {n}" for n in range(1, len(taken) + 1)], [])
-    pool = _read_pool(options.train, options, found).items if options.train else examples
-    return Task(path.name, WHOLE_ANSWER, options.template or "{prompt}", found, pool, bool(options.train))
+    examples = [Example({"prompt": prompt}, (answer,), 0, texts=(prompt,)) for prompt, answer in problems]
+    found = Items(path, examples, [f"line {n}" for n in range(1, len(examples) + 1)], [])
+    return Task(path.name, WHOLE_ANSWER, options.template or "{prompt}", found, examples, False)
 
 
 def read_task(source: str | Path, options: TaskOptions, run: Path | None = None) -> Task:

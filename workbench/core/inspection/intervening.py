@@ -9,7 +9,6 @@ from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.evaluation.loss import token_losses
-from workbench.core.evaluation.problems import learned_a_task
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.directions import Direction, open_direction
 from workbench.core.inspection.reading import read, token_limit
@@ -20,7 +19,7 @@ from workbench.core.model.model import Model
 from workbench.core.model.sites import Unit
 from workbench.core.text.prompts import Prompt
 
-_SHIFTS, _PERPLEXITY_ROWS, _PERPLEXITY_PROBLEMS, _USUAL_ROWS = 5, 8, 32, 128
+_SHIFTS, _PERPLEXITY_ROWS, _USUAL_ROWS = 5, 8, 128
 _CHANGE = re.compile(r"(.+?)\s*([*=+-])\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(?:@([^@]*))?", re.IGNORECASE)
 _FORMS = "L3.N5*0 to scale, L3.N5=4 to pin, or L3.N5+2 to steer"
 
@@ -91,8 +90,7 @@ def steer(model: Model, direction: Direction, amount: float, positions: tuple[in
 
 def steering_cost(model: Model) -> Job[tuple[float, float]]:
     """The perplexity of the reference text, or of a task's answers, without the interventions and with them."""
-    count = _PERPLEXITY_PROBLEMS if learned_a_task(model.run_folder) else _PERPLEXITY_ROWS
-    (rows, counted), found = map(model.tensor, (yield from scored_text(model, count))), list[float]()
+    (rows, counted), found = map(model.tensor, (yield from scored_text(model, _PERPLEXITY_ROWS))), list[float]()
     for each in (model.with_interventions(()), model):
         yield Progress("Measuring perplexity", len(found), 2)
         found.append(float(token_losses(each.logits(rows[:, :-1]), rows[:, 1:])[counted.flatten()].mean().exp()))

@@ -20,6 +20,7 @@ from workbench.core.text.task_sets import TRAINED_ON
 from workbench.core.text.token_store import Split, Stored
 
 ROW_TOKENS = 64
+_LEAST_PROBLEMS = 32  # an answer may be a single token
 _CORPUS_ROWS, _SAMPLED_ROWS = 512, 128
 MEASURED = Shelf[Tensor](16)
 
@@ -40,12 +41,16 @@ def reference_text(model: Model) -> Job[Tensor]:
     return remembered(model, "reference-text", lambda: _make_reference_text(model.base))
 
 
-def scored_text(model: Model, count: int) -> Job[tuple[Tensor, Tensor]]:
-    """Ids [count, T + 1] to take a loss on, and which predictions [count, T] count: of a task, only the answers."""
+def scored_text(model: Model, count: int, tokens: int = ROW_TOKENS) -> Job[tuple[Tensor, Tensor]]:
+    """Ids [rows, T + 1] to take a loss on, and which predictions [rows, T] count.
+
+    Of a text, `count` rows with up to so many `tokens` to predict. Of a task, whole problems, and only their answers.
+    """
     if model.run_folder and learned_a_task(model.run_folder):
+        count = max(count, _LEAST_PROBLEMS)
         found = yield from problem_rows(model.run_folder / TRAINED_ON, model.tokenizer, model.end_ids, count)
         return torch.from_numpy(found.ids), torch.from_numpy(found.is_answer[:, 1:])
-    rows = (yield from reference_text(model))[:count]
+    rows = (yield from reference_text(model))[:count, : tokens + 1]
     return rows, torch.ones_like(rows[:, 1:], dtype=torch.bool)
 
 

@@ -1,8 +1,9 @@
 """Two sets of texts, from a file of labelled ones or from the problems of a task. No torch here."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os.path import commonprefix
 from pathlib import Path
 
 from workbench.core.errors import WorkbenchError
@@ -13,7 +14,7 @@ from workbench.core.text.task_sets import read_problems
 
 LABELLED_KINDS = ("classification",)
 DEFAULT_TEXTS, MOST_TEXTS = 300, 2000  # of each sort
-_PROBLEMS = 240
+_PROBLEMS, _LEAST_ALIKE, _OF_EACH_SORT = 8000, 40, 80
 
 
 class UnknownLabelError(WorkbenchError):
@@ -29,13 +30,20 @@ class TextSets:
 
 
 def sets_by_answer(path: Path) -> TextSets:
-    """From a run's problems: the third whose answers come last in order, against the third whose answers come first."""
+    """From a run's problems: those with the commonest answer against others, so that steering brings that answer on.
+
+    Where answers seldom repeat, it is their commonest start.
+    """
     problems = read_problems(path, _PROBLEMS)
-    are_numbers = all(each.answer.isdecimal() for each in problems)
-    problems.sort(key=lambda each: (len(each.answer) * are_numbers, each.answer))
-    prompts, third = [" ".join(each.prompt.splitlines()) for each in problems], max(1, len(problems) // 3)
-    label, lacking = ("large answer", "small") if are_numbers else ("answer late in the alphabet", "early")
-    return TextSets(label, prompts[-third:], prompts[:third], f"Held-out prompts: {label}, against {lacking}.")
+    answers, verb = [each.answer for each in problems], "is"
+    if max(Counter(answers).values()) < _LEAST_ALIKE:
+        shared = len(commonprefix(answers))  # noqa: RUF071  (by characters, as meant)
+        answers, verb = [each[: shared + 1] for each in answers], "starts with"
+    ((commonest, _),) = Counter(answers).most_common(1)
+    prompts = [(" ".join(each.prompt.splitlines()), x == commonest) for each, x in zip(problems, answers, strict=True)]
+    having, lacking = ([text for text, has in prompts if has is side][:_OF_EACH_SORT] for side in (True, False))
+    label = f"answer {verb} {commonest}"
+    return TextSets(label, having, lacking, f"Held-out prompts whose {label}, against others.")
 
 
 def read_text_sets(

@@ -31,7 +31,7 @@ _COLUMN_BITS = 63  # a passage has at most 64 tokens
 # A float's exponent and first mantissa bit number its half-octave: 1/16, 3/32, 1/8, 3/16... Bin 0 is all below.
 _SIDE_BINS, _SHIFT = 32, 22
 _FIRST_CODE = int(np.float32(1 / 16).view(np.int32)) >> _SHIFT
-_EDGES = np.append(0, ((np.arange(_SIDE_BINS, dtype=np.int32) + _FIRST_CODE) << _SHIFT).view(np.float32))
+_EDGES = np.append([0.0], ((np.arange(_SIDE_BINS, dtype=np.int32) + _FIRST_CODE) << _SHIFT).view(np.float32))
 
 
 def _peaks(coefficients: Tensor) -> tuple[Tensor, Tensor]:

@@ -72,4 +72,5 @@ class Unit:
         count = config.heads if self.kind == "head" else config.mlp_width
         whole = self.kind in ("head", "neuron") and type(self.layer) is type(self.index) is int
         if not (whole and 0 <= self.layer < config.layers and 0 <= self.index < count):
-            raise WorkbenchError(f"There is no {self}: this model has {config.layers} layers of {count} {self.kind}s.")
+            has = f"{config.layers} layers of {count} {self.kind}s" if count else "attention only"
+            raise WorkbenchError(f"There is no {self}: this model has {has}.")

@@ -54,7 +54,7 @@ class TaskPage(QWidget):
         self.by_step = button(
             "Measure", "Run the task on each checkpoint of the run.", guarded(lambda: self._curve("step"))
         )
-        self.summary = Table({"Model": 0, "Examples": 70, "Accuracy (95%)": 180, "By length": 74, "log P": 56})
+        self.summary = Table({"Model": 0, "Examples": 70, "Accuracy (95%)": 200, "By length": 74, "log P": 78})
         self.summary.setFixedHeight(theme.px(128))
         self.note, self.copy = hint(_INVITATION), CopyCommand()
         self.examples = Table({"Prompt": 0, "Answer": 120, "Model": 140}, lead_in=0)

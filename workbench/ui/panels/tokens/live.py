@@ -10,6 +10,7 @@ from PySide6.QtGui import QGuiApplication, QTextDocument, QTextOption
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QGridLayout, QLineEdit, QPlainTextDocumentLayout
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.problems import example_problem
 from workbench.core.events import Job
 from workbench.core.lessons.origin import Origin
 from workbench.core.storage import resource
@@ -84,7 +85,18 @@ class LivePage(Page):
         self.ids.returnPressed.connect(self._paste_ids)
         for signal in (bench.text_changed, bench.tokenizers_changed, self.special.toggled):
             signal.connect(self.invalidate)
-        self.document.setPlainText(self._examples["Strawberry"])
+        self._opening = self._examples["Strawberry"]
+        self.document.setPlainText(self._opening)
+        bench.state.model_changed.connect(self._follow_model)
+        self._follow_model()
+
+    def _follow_model(self) -> None:
+        """A model of a task may have no tokens for English, so one of its problems is shown, until the user types."""
+        model, earlier = self.bench.state.model, self._opening
+        problem = example_problem(model.run_folder if model else None)
+        self._opening = model.tokenizer.space.join(problem) if model and problem else self._examples["Strawberry"]
+        if self.bench.text == earlier != self._opening:
+            self.document.setPlainText(self._opening)
 
     def origin(self) -> Origin:
         settings = {"special_tokens": self.special.isChecked()}
