@@ -20,6 +20,7 @@ from workbench.core.training.trainer import Trainer
 
 SHAPES = {"small": (12, 768, 12), "XL": (48, 1600, 25)}
 SHAKESPEARE = "--layers 6 --width 256 --context 256 --batch 64 --steps 900"
+RATES = {"muon": 0.03, "adamw": 4e-4}
 FACTS = [
     ("The Eiffel Tower is located in the city of", "Eiffel Tower", "Rome"),
     ("LeBron James plays the sport of", "LeBron James", "football"),
@@ -54,12 +55,12 @@ def shakespeare(scratch):
         yield f"seed {seed}: loss {run['val_loss']:.4f} in {seconds:.1f} s"
 
 
-def trainer_of_124m(batch):
-    """nanoGPT's vocabulary, context and size, on random tokens."""
-    model = Design(preset="gpt-2").config(vocab_size=50304, context=1024, layers=12, width=768)
-    rates = {"optimizer": "muon", "learning_rate": 0.03, "embedding_share": 0.33, "weight_decay": 0.1, "dropout": 0.0}
+def trainer_of_124m(optimizer):
+    """nanoGPT's vocabulary, context, size and batch, on random tokens."""
+    model = Design(preset="gpt-2", heads=12).config(vocab_size=50304, context=1024, layers=12, width=768)
+    rates = {"learning_rate": RATES[optimizer], "embedding_share": 0.33, "weight_decay": 0.1, "dropout": 0.0}
     about = {"corpus": "random", "tokenizer": "gpt2", "documents": 1, "seed": 0, "steps": 100, "checkpoint_mb": 1}
-    recipe = Recipe(model=model, context=1024, batch=batch, **rates, **about)
+    recipe = Recipe(model=model, context=1024, batch=12, optimizer=optimizer, **rates, **about)
     return Trainer(recipe, np.random.default_rng(0).integers(50304, size=10**7), Ranks(torch.device("cuda")), bf16=True)
 
 
@@ -71,9 +72,13 @@ def training_speed(trainer):
 
 def training(_):
     yield card()
-    yield f"{training_speed(trainer_of_124m(12)):,.0f} tokens per second without compiling"
-    seconds, _ = timed(partial(drain, (trainer := trainer_of_124m(12)).compile(), no_fallback))
-    yield f"{training_speed(trainer):,.0f} tokens per second after {seconds:.0f} s of compiling"
+    for optimizer in RATES:
+        plain = training_speed(trainer_of_124m(optimizer))
+        seconds, _ = timed(partial(drain, (trainer := trainer_of_124m(optimizer)).compile(), no_fallback))
+        yield (
+            f"{optimizer}: {plain:,.0f} tokens per second, "
+            f"and {training_speed(trainer):,.0f} after {seconds:.0f} s of compiling"
+        )
 
 
 def samplers(scratch, dtype):
