@@ -109,7 +109,7 @@ def changed(options: TrainOptions, change: dict[str, Any]) -> TrainOptions:
     """A number of steps takes the place of a time budget, and the other way round."""
     own = {name: value for name, value in change.items() if name not in described(Design)}
     design = replace(options.design, **{name: change[name] for name in change.keys() - own.keys()})
-    length = {"steps": None, "seconds": None} if own.keys() & {"steps", "seconds"} else {}
+    length: dict[str, Any] = {"steps": None, "seconds": None} if own.keys() & {"steps", "seconds"} else {}
     return replace(options, **length | own, design=design)
 
 
