@@ -86,7 +86,7 @@ class TaskForm(QWidget):
             labels=tuple(filter(None, map(str.strip, self.labels.text().split(",")))),
             train=str(self.train.path) if self.train.path else None,
         )
-        return str(self.file.path or self._sets.get(self.sets.currentText(), FACT_WORLD)), options
+        return str(self.file.path or self._sets.get(self.sets.currentText()) or FACT_WORLD), options
 
     @staticmethod
     def flags(options: TaskOptions) -> dict[str, Any]:
