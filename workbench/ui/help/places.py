@@ -20,7 +20,14 @@ PLACES: dict[str, tuple[str, str, dict[str, str]]] = {
             "Samples": "watching",
         },
     ),
-    "Tune": ("tuning", "tuning", {"Rank": "feedback.md#rankings-and-ai-feedback"}),
+    "Tune": (
+        "tuning",
+        "tuning",
+        {
+            "Rank": "feedback.md#rankings-and-ai-feedback",
+            "From base model to assistant": "from-base-model-to-assistant",
+        },
+    ),
     "Walkthrough": ("inspection", "walkthrough", {}),
     "Attention": ("inspection", "attention", {"Change": "interventions"}),
     "Memory": (
