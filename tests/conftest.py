@@ -7,6 +7,8 @@ import pytest
 from filelock import FileLock
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", "0")) > 86_400:  # as core/hub.py does, but for transformers
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
 if "PYTEST_XDIST_WORKER" in os.environ:  # or the workers' threads spin against each other
     os.environ["OMP_NUM_THREADS"] = str(max(1, os.cpu_count() // int(os.environ["PYTEST_XDIST_WORKER_COUNT"])))
 

@@ -34,7 +34,7 @@ def serving(folder, monkeypatch):
         def do_HEAD(self):
             parts, revision = [unquote(each) for each in urlparse(self.path).path.split("/")[1:]], _MAIN
             if parts[0] == "api":
-                self.data = listing(*parts[3:])
+                self.data = listing(*parts[3:]) if parts[3:] else b""
             else:
                 _, name, _, asked, *filename = parts[parts[0] == "datasets" :]
                 revision = _CONVERTED if asked == _CONVERTED else _MAIN

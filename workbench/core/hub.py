@@ -12,7 +12,7 @@ from typing import Any
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Waiting
 
-TIMEOUT_SECONDS = 10
+TIMEOUT_SECONDS, _DAY_SECONDS = 10, 86_400
 
 _SHORT_NAMES = {
     "distilgpt2": "distilbert/distilgpt2",
@@ -130,8 +130,11 @@ def download(name: str, filename: str, **where: Any) -> Job[Path | None]:
     """One file of a hub repository, or None if it has none of that name."""
 
     def work(transfer: Transfer) -> Path | None:
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import constants, hf_hub_download
         from tqdm import tqdm
+
+        # Some mirrors set this to years, to mean no limit. That overflows the library's wait for a connection.
+        constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _DAY_SECONDS)
 
         class Bar(tqdm):
             monitor_interval = 0  # or each download leaves a thread behind

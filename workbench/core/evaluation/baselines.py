@@ -32,7 +32,7 @@ def classification_baselines(task: Task) -> Job[dict[str, Rate]]:
         classifiers = {
             "majority class": DummyClassifier(),
             "bag of words, nearest neighbours": KNeighborsClassifier(min(_NEIGHBORS, int(seen.sum())), metric="cosine"),
-            "bag of words, logistic regression": LogisticRegression(C=4, max_iter=500),
+            "bag of words, logistic regression": LogisticRegression(alpha=0.25, max_iter=500),
         }
         try:
             words = TfidfVectorizer(token_pattern=r"\w+", sublinear_tf=True)

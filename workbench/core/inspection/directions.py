@@ -21,7 +21,7 @@ from workbench.core.model.tensor_files import read_metadata, read_tensors, write
 from workbench.core.text.prompts import Prompt
 
 _TEXT_TOKENS, _FOLDS, _LEAST_FOR_PROBES = 64, 4, 4
-_PENALTY = 0.01  # scikit-learn's C. There are often fewer texts than channels.
+_PENALTY = 100  # on the weights' size. There are often fewer texts than channels.
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ def _probe(x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, float, float,
     from sklearn.preprocessing import StandardScaler
     from threadpoolctl import threadpool_limits
 
-    scaler, fitted = StandardScaler(), LogisticRegression(C=_PENALTY, class_weight="balanced", max_iter=300)
+    scaler, fitted = StandardScaler(), LogisticRegression(alpha=_PENALTY, class_weight="balanced", max_iter=300)
     probe, folds = make_pipeline(scaler, fitted), StratifiedKFold(_FOLDS, shuffle=True, random_state=0)
     with threadpool_limits(1):  # its many small products are slower on two threads
         scores = [
