@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import SkipTest
 
 from tests.benchmarks import (
+    assistant,
     circuits,
     corpus,
     editing,
@@ -65,6 +66,8 @@ BENCHMARKS = {
     "lambada": evaluation.lambada,
     "eval": evaluation.against_the_harness,
     "compress": evaluation.compression,
+    "three-stages": assistant.three_stages,
+    "grpo": assistant.grpo,
     "tune-assistant": tuning.assistant,
     "tune-sst2": tuning.sst2,
     "tune-facts": tuning.built_in,

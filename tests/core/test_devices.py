@@ -149,7 +149,8 @@ def test_an_experiment_runs(accelerator, dtype, corpus, tmp_path):
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
 @pytest.mark.parametrize(("method", "part"), [(m, p) for m in METHODS for p in PARTS if m != "distill" or p == "all"])
-def test_every_method_tunes_every_part(cuda, method, part, dtype, tiny_folder, records, corpus, tmp_path):
+def test_every_method_tunes_every_part(cuda, method, part, dtype, tiny_folder, records, corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("workbench.core.tuning.grpo.is_right", lambda text, _: sum(text.encode()) % 2)  # or none is
     source = {"classify": tmp_path / "labels.csv", "distill": corpus}.get(method, records)
     more = {"reward": "e", "max_tokens": 3, "lm_weight": 0.1} if method == "ppo" else {}
     model, options = workbench.load(tiny_folder), {"steps": 2, "batch": 2, "limit": 8, "keep": "last", **more}

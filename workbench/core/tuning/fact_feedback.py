@@ -26,8 +26,8 @@ def split_facts(facts: list[Fact], seed: int) -> tuple[list[Fact], list[Fact]]:
 
 
 def demonstrations(facts: list[Fact]) -> list[dict[str, Any]]:
-    """All are right, but like people's they differ in care: half give only the bare word."""
-    return [{"prompt": question_of(fact), "response": each} for fact in facts for each in _answers(fact)]
+    """All are right, but like people's they differ in care: two in three give only the bare word."""
+    return [{"prompt": question_of(fact), "response": _answers(fact)[n]} for fact in facts for n in (0, 1, 1)]
 
 
 def rankings(facts: list[Fact]) -> list[dict[str, Any]]:

@@ -46,7 +46,7 @@ from workbench.core.tuning.tuner import Tuner
 
 # AdamW's rate for a model trained here, and for a large one. Preferences need a gentler one.
 _RATES = {"all": (2e-3, 5e-5), "lora": (5e-3, 1e-3), "adapters": (1e-2, 3e-3), "prefix": (1e-1, 3e-2)}
-_GENTLER = {"dpo": 0.3, "kto": 0.3, "ppo": 0.3, "grpo": 0.3, "distill": 3.0}
+_GENTLER = {"dpo": 0.3, "kto": 0.3, "ppo": 0.3, "grpo": 0.1, "distill": 3.0}
 _TEXT_TOKENS, _MOST_WINDOWS = 64, 50_000
 _MOST_EPOCHS, _FEWEST_STEPS = (16, 5), 10  # likewise. A small file is learned by heart soon after.
 _MARKER_LABELS = dict(zip(MARKERS, ("⟨start⟩", "⟨delimiter⟩", "⟨extract⟩"), strict=True))
@@ -137,7 +137,7 @@ def _resolved(model: Model, source: str | Path, options: TuneOptions, train: lis
     batch = options.batch or (16 if small or method in ("classify", "ppo") else 8)
     if method == "ppo" and not options.reward and source != FACT_WORLD:
         raise WorkbenchError("ppo needs a reward: the run folder of a reward model, or a word to reward.")
-    usual_steps = (100 if method in REINFORCING else 300) if small else min(2000, max(50, records // batch))
+    usual_steps = (100 if method == "ppo" else 300) if small else min(2000, max(50, records // batch))
     if method not in REINFORCING:  # which draw new answers each time
         usual_steps = min(usual_steps, max(_FEWEST_STEPS, _MOST_EPOCHS[not small] * records // batch))
     return replace(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from statistics import mean
+from statistics import mean, mode
 
 from workbench.core.events import Job, Progress
 from workbench.core.model.model import Model
@@ -31,6 +31,11 @@ class _Draws:
 
     answers: list[Answer]
     kl: float | None
+
+    @property
+    def commonest(self) -> Answer:
+        text = mode(each.text for each in self.answers)
+        return next(each for each in self.answers if each.text == text)
 
     @property
     def verdicts(self) -> list[str]:
@@ -66,7 +71,7 @@ def _mean(values: Sequence[float | None]) -> float | None:
 def _result(draws: list[_Draws], rivals: list[_Draws]) -> Result:
     pairs = zip(draws, rivals, strict=False)
     return Result(
-        answers=[each.answers[0] for each in draws[:_SHOWN]],
+        answers=[each.commonest for each in draws[:_SHOWN]],
         reward=_mean([answer.reward for each in draws for answer in each.answers]),
         kl=_mean([each.kl for each in draws]),
         right=_mean([float(verdict != fact_feedback.WRONG) for each in draws for verdict in each.verdicts]),

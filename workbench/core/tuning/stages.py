@@ -78,7 +78,7 @@ class Answer:
 class Result:
     """A model on the held-out prompts. Its figures are means over several samples for each."""
 
-    answers: list[Answer]  # the first sample for each of the report's prompts
+    answers: list[Answer]  # the commonest sample for each of the report's prompts
     reward: float | None
     kl: float | None  # nats per answer, from the model after demonstrations
     # By the check, which reads the fact world and not the reward model:

@@ -118,10 +118,10 @@ class Tuner:
         return loss.value.item(), float(norm), loss.scores or None
 
     def score(self, network: Transformer, examples: Sequence[Example]) -> Job[tuple[float, dict[str, float]]]:
-        losses = []
-        for first in range(0, len(examples), _VALIDATION_BATCH):
+        losses, size = [], _VALIDATION_BATCH * (8 if self._small and self.options.method == "grpo" else 1)
+        for first in range(0, len(examples), size):
             yield Progress("Validating", first, len(examples))
-            losses.append(self.objective.held_out(network, examples[first : first + _VALIDATION_BATCH]))
+            losses.append(self.objective.held_out(network, examples[first : first + size]))
         total = sum(each.weight for each in losses)
         scores = {name: sum(x.scores[name] * x.weight for x in losses) / total for name in losses[0].scores}
         return sum(float(each.value) * each.weight for each in losses) / total, scores

@@ -23,7 +23,7 @@ class ScorePlot(CurvePlot):
 
     def __init__(self, watcher: Watcher, score: str, names: Mapping[str, str] = {}) -> None:
         """`names` are for the legend, by the runs' folders."""
-        super().__init__(AXES[0], score)
+        super().__init__(AXES[0], score, rising=True)
         self._watcher, self._score, self._names = watcher, score, names
         self.setAccessibleName(f"The {score} at each step")
         self.hide()

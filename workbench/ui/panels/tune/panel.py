@@ -20,7 +20,7 @@ from workbench.ui.panels.tune.outcome import BeforeAndAfter, HeadBox, ScorePlot
 from workbench.ui.panels.tune.ranking import RankingPage
 from workbench.ui.state import State
 from workbench.ui.widgets.basics import STRETCH, Shown, button, card, column, heading, hint, settings_card, tabs
-from workbench.ui.widgets.columns import Columns
+from workbench.ui.widgets.columns import Columns, Fitted
 from workbench.ui.widgets.controls import Control, Value, typed
 from workbench.ui.widgets.file_box import RECORD_FILES, RECORD_SOURCES, FileBox
 from workbench.ui.widgets.form import Form
@@ -83,7 +83,7 @@ class TunePanel(ModelPanel):
             One_method=Columns((settings, 21), (card(self.pages), 52), (outcome, 27)),
             From_base_model_to_assistant=self.assistant,
         )
-        self.set_body(self.ways)
+        self.set_body(Fitted(self.ways))
         for signal in (self.form.changed, self.file.chosen, self.held_out.chosen, self.reward.chosen, self.how.changed):
             signal.connect(self._look)
         self.launcher.began.connect(self._began)

@@ -34,7 +34,7 @@ class StageResults(QWidget):
         super().__init__()
         self.report: Report | None = None
         self.figures = Table({"After": 115} | dict.fromkeys(FIGURES, 0))
-        self.answers = Table({"After": 115, "Answer": 0, "Reward": 60})
+        self.answers = Table({"After": 115, "Commonest answer": 0, "Reward": 60})
         self.rankings = Table({"Ranked": 90, "Answer": 0, "Reward": 60})
         self.figures.setAccessibleName("Each model on all held-out prompts")
         self.answers.setAccessibleName("Each model's answer to one prompt")
