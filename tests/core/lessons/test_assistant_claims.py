@@ -28,6 +28,6 @@ def test_assistant(fact_run, tmp_path):
         assert made.report.agreement > 0.95
         assert reinforced.preferred > 0.55
         assert abs(reinforced.right - shown.right) < 0.15
-        assert hacked.reward > reinforced.reward - 0.1 > shown.reward
+        assert min(hacked.reward, reinforced.reward) > shown.reward + 0.5
         assert hacked.kl > 3 * reinforced.kl
         assert hacked.right < reinforced.right - 0.25

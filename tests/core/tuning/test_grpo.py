@@ -25,7 +25,8 @@ def test_the_loss_equals_trls(tiny, tiny_folder, tmp_path, monkeypatch):
 
     monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
     monkeypatch.setattr(grpo, "is_right", by_luck)
-    (file := tmp_path / "a.json").write_text(json.dumps([{"prompt": f"q{n * 37}", "answer": "y"} for n in range(9)]))
+    # The prompts are equally long, since trl pads on the left, which shifts the positions of GPT-2.
+    (file := tmp_path / "a.json").write_text(json.dumps([{"prompt": f"q{n}", "answer": "y"} for n in range(9)]))
     options = {"method": "grpo", "steps": 2, "batch": 3, "group": 4, "learning_rate": 0.003, "beta": 0.5}
     run = workbench.tune(tiny, file, tmp_path / "run", **options)
     tuner = Tuner(RunFolder(run.folder), torch.device("cpu"))

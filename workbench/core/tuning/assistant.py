@@ -51,7 +51,7 @@ _ON_THE_FACT_WORLD: dict[str, dict[str, Any]] = {
     # The rankings are learned in a few steps. After many more, all that begins like a sentence gets the same reward.
     "reward": {"steps": 12, "learning_rate": 3e-4},
     # Always giving an answer that had a chance of a third costs ln 3 nats, so the target leaves little more.
-    "ppo": {"steps": 45, "learning_rate": 4e-4, "beta": 0.5, "target_kl": 1.6},
+    "ppo": {"steps": 60, "learning_rate": 4e-4, "beta": 0.5, "target_kl": 1.6},
 }
 _MOST_QUESTIONS = 32
 
