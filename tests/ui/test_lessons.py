@@ -51,7 +51,7 @@ def test_every_link_of_a_shipped_lesson_shows_what_it_says(app, name, request):
         assert view.selection.items() <= now.selection.items()
         assert view.states.get(panel.title, {}).items() <= (panel.inputs().shown() | panel.stored_state()).items(), link
         assert not view.model or app.state.model.source == materials.source_of(view.model)
-        assert pictures_in(panel) or panel.title in ("Train", "Edit"), link  # those two wait for a button
+        assert pictures_in(panel) or panel.title in ("Train", "Tune", "Edit"), link  # those wait for a button
         assert app.window.width() == 1280
         assert not panel.parentWidget().parentWidget().horizontalScrollBar().maximum(), link
 

@@ -46,7 +46,7 @@ def _scored(drawn: Rollouts, question: Question, models: Mapping[str, Model]) ->
     texts, judge, fact = drawn.texts(models[BASE]), models.get(REWARD), question.fact
     rewards = last_outputs(judge.network, drawn.rows)[:, 0].tolist() if judge else [None] * len(texts)
     return [
-        Answer(text.strip(), reward, fact and fact_feedback.verdict(fact, text))
+        Answer(text.strip(), reward, fact_feedback.verdict(fact, text) if fact else None)
         for text, reward in zip(texts, rewards, strict=True)
     ]
 
