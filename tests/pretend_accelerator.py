@@ -12,12 +12,22 @@ import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 from workbench.core.model import cuda_graphs, devices
 
 _READS = ("item", "tolist", "cpu", "nonzero", "unique", "bincount", "__bool__", "__int__", "__float__", "__index__")
 _INDEXING = ("__getitem__", "__setitem__")
+
+
+def _tensors_in(values, found):
+    """torch's tree_leaves would take most of these tests' time."""
+    for each in values:
+        if isinstance(each, Tensor):
+            found.append(each)
+        elif isinstance(each, tuple | list):
+            _tensors_in(each, found)
+    return found
 
 
 def _is_marked(value):
@@ -43,7 +53,7 @@ class Pretend(TorchFunctionMode):
     def __torch_function__(self, func, _types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
-        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        tensors = _tensors_in((*args, *kwargs.values()), [])
         on_device = any(map(_is_marked, tensors))
         if on_device and name in ("device", "is_cpu", "is_cuda", "is_mps"):
             return self.device if name == "device" else name == f"is_{self.kind}"

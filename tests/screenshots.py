@@ -45,6 +45,19 @@ def fact_world(app, shoot):
     shoot("scaling")
 
 
+def grokking(app, shoot):
+    train = app.panel("Train")
+    train.restore_state({"learn": "Modular addition"})
+    app.click(train.start)
+    app.settle()
+    app.pause(1200)
+    shoot("grokking")
+    train.pages.setCurrentWidget(train.skill)
+    app.settle()
+    shoot("grokking-circle")
+    train.restore_state({})
+
+
 def gpt2(app, shoot):
     app.open_model("gpt2")
     app.click(app.panel("Edit").example)
@@ -352,6 +365,7 @@ def main(folder, *tours):
         try:
             for tour in (
                 fact_world,
+                grokking,
                 gpt2,
                 tokens,
                 inside,

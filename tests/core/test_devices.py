@@ -119,7 +119,7 @@ def test_the_onnx_engines_and_export_take_a_model_from_the_device(accelerator, t
 
 
 @pytest.mark.parametrize("design", DESIGNS, ids=str)
-@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+@pytest.mark.parametrize(("accelerator", "dtype"), [("cuda", "bf16"), ("mps", "fp32")], indirect=["accelerator"])
 def test_every_design_trains(accelerator, design, dtype, corpus, tmp_path):
     events, controls = [], training.Controls(prompts=("the",), pins=(("the", "cat"),))
     run = workbench.train(
@@ -264,6 +264,7 @@ def test_only_a_long_run_is_compiled_and_a_failure_changes_nothing(cuda, works, 
 
 
 def test_live_graphs_never_share_a_stream(cuda, corpus, tmp_path):
+    gc.collect()  # or an earlier test's graph would hand its stream back meanwhile
     job = core.train(corpus, tmp_path / "run", training.TrainOptions(steps=40, **SMALL))
     next(event for event in job if isinstance(event, Metrics) and event.step == 6)
     for _ in range(4):

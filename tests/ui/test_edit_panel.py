@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from PySide6.QtCore import Qt
 
 from workbench import editing
@@ -57,6 +58,7 @@ def test_locate_rewrite_switch_off_patch_and_score(app, fact_run, tmp_path):
     assert app.state.model.edits[0].label == "2 facts from facts.json"
 
 
+@pytest.mark.slow
 def test_one_click_protects_a_harmed_subject_and_redoes_the_edit(shared_home, app):
     app.open_model("openai-community/gpt2")
     panel, other = app.panel("Edit"), "The official language of East Germany is"

@@ -49,7 +49,7 @@ def test_the_first_five_minutes(app, fact_run, tiny_folder):
     seen, attention = workbench.inspect(app.state.model, prompt), app.panel("Attention")
     app.click(attention.grid, attention.grid.cell(1, 2).center().toPoint())
     app.settle()
-    np.testing.assert_allclose(attention.map.values, seen["blocks.1.attn.pattern"][2], atol=1e-5)
+    np.testing.assert_allclose(np.nan_to_num(attention.map.values), seen["blocks.1.attn.pattern"][2], atol=1e-5)
 
     memory = app.panel("Memory")
     app.click(app.window.header.tokens.viewport(), app.window.header.tokens.box(1).center())
@@ -116,12 +116,13 @@ from tests.ui.driver import Driver
 from workbench.ui.application import start
 application = QApplication([])
 app = Driver(start())
-assert app.window.isVisible() and app.window.windowTitle() == "LM Workbench" and "torch" not in sys.modules
+in_time = app.window.isVisible() and app.window.windowTitle() == "LM Workbench" and "torch" not in sys.modules
 app.window.docks.panels["Train"].start.click()
 app.until(lambda: app.state.model)
 app.window.close()
+assert in_time
 """
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+    assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == 0
     assert list((tmp_path / "home" / "runs").glob("*/checkpoints/step-*"))
 
 

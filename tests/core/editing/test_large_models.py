@@ -42,6 +42,7 @@ def test_the_quick_search_sees_nearly_the_exact_model(gpt2):
     torch.testing.assert_close(found, wanted, atol=0.25, rtol=0)
 
 
+@pytest.mark.slow
 def test_an_edit_of_gpt2_spares_lookalikes_and_its_report_tries_others(gpt2):
     edited = workbench.edit(gpt2, BORN.format("Barack Obama"), subject="Barack Obama", target="Buenos Aires").model
     assert len(edited.updates[0].keys) == 1
@@ -58,6 +59,7 @@ def test_an_edit_of_gpt2_spares_lookalikes_and_its_report_tries_others(gpt2):
     assert not any(BORN.format("Barack Obama") in x.prompt for x in moved.probes if x.group == "Reworded")
 
 
+@pytest.mark.slow
 def test_examples_are_known_and_trace_to_the_subject(gpt2):
     fact = editing.examples(gpt2)[0].fact
     trace = editing.trace(gpt2, fact.prompt, fact.subject, fact.answer)
@@ -65,6 +67,7 @@ def test_examples_are_known_and_trace_to_the_subject(gpt2):
     assert trace.maps["residual"][trace.subject[1] - 1, :6].max() > trace.corrupted + trace.clean / 4
 
 
+@pytest.mark.slow
 def test_an_edit_of_a_chat_model_holds_in_chat():
     model = workbench.load("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu")
     edited = workbench.edit(model, "Microsoft was founded by", subject="Microsoft", target="Steve Jobs").model

@@ -39,12 +39,13 @@ def records(path, listed):
 
 @pytest.mark.parametrize("line", [4, 16, 64, 65])
 def test_windows_start_everywhere_in_a_line_and_cover_the_text(line, corpus):
-    recipe = training.plan(corpus, training.TrainOptions(steps=1, **SMALL | {"context": 64, "batch": 2000})).recipe
+    recipe = replace(training.plan(corpus, training.TrainOptions(steps=1, **SMALL)).recipe, context=64, batch=2000)
     windows = batch_at(np.arange(128_100), recipe, 0).numpy()
     assert np.bincount(windows[:, 0] % line, minlength=line).max() < 3 * 2000 / line
     assert len(np.unique(windows)) > 0.95 * 128_100
 
 
+@pytest.mark.slow
 def test_the_loss_is_the_same_whether_or_not_the_line_length_divides_the_context(tmp_path):
     path = sorting(tmp_path / "sort.txt", 8000)
     even, odd = (workbench.train(path, tmp_path / str(n), steps=400, context=n).val_loss for n in (64, 65))
@@ -85,6 +86,7 @@ def test_going_on_from_a_run_with_a_head(method, tiny, corpus, tmp_path):
     assert (run.kept_step, run.model.network.config.outputs) == (4, None)
 
 
+@pytest.mark.slow
 def test_sharding_keeps_every_layers_balance_loss(corpus, tmp_path):
     norms = []
     for name, flags in (("whole", []), ("sharded", ["--shard"])):

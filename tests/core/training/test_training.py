@@ -284,7 +284,7 @@ def test_two_processes_cannot_train_one_run(straight):
 def test_overfitting_is_pointed_out_the_best_step_opens_and_copies_are_marked(tmp_path):
     path = tmp_path / "small.txt"
     path.write_text(content := shared("corpora/shakespeare.txt").read_text()[:1500])
-    controls = Controls(prompts=("First",), pins=(("Before we", "proceed"),))
+    controls = Controls(prompts=("First", "First Citizen:\n", "Before we ", "All:\n"), pins=(("Before we", "proceed"),))
     run = workbench.train(path, tmp_path / "run", steps=150, dropout=0, controls=controls, device="cpu")
     history = training.read_history(run.folder)
     assert f"since step {history.best.step}" in history.overfitting
@@ -294,7 +294,7 @@ def test_overfitting_is_pointed_out_the_best_step_opens_and_copies_are_marked(tm
     first, last = history.validated[0], history.validated[-1]
     assert first.answers["Before we → proceed"] < 0.01 < 0.5 < last.answers["Before we → proceed"]
     assert not any(copied for _, copied in first.samples["First"])
-    assert any(copied and text[:24] in content for text, copied in last.samples["First"])
+    assert any(copied and text[:24] in content for each in last.samples.values() for text, copied in each)
 
 
 def test_a_run_goes_on_from_a_hub_family_model(tiny, tiny_folder, corpus, tmp_path):

@@ -43,7 +43,7 @@ class _Defaults:
 
 _DEFAULTS = {
     # A batch is a quarter of the training set. Decay is strong, and takes in the embeddings, which it makes circular.
-    MODULAR_ADDITION: _Defaults(900, 1, 64, 470, 0.0125, 1.0, 1.2, {}),
+    MODULAR_ADDITION: _Defaults(900, 1, 64, 470, 0.01, 1.3, 1.5, {}),
     "sorting": _Defaults(700, batch=48),
     "copying": _Defaults(600, design={"mlp_width": 0}),
     # The first two take about the same time.

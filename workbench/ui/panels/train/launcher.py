@@ -1,5 +1,7 @@
 """Starts runs one after another, and passes their snapshots to the other panels."""
 
+from __future__ import annotations  # or the dataclass would look up core.Model, and so import torch
+
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field

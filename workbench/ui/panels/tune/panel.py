@@ -101,6 +101,7 @@ class TunePanel(ModelPanel):
             "tuning": self.form,
             "reward": Value(self._rewarded_word, self._reward_word, self.reward),
             **self.curves.controls(),
+            **self.ranking.controls(),
             "second_text": self.head.others,
         }
 
