@@ -96,14 +96,14 @@ def torch_backend() -> str:
     return "cu126" if capabilities and max(map(float, capabilities)) < OLDEST_FOR_NEW_CUDA else "auto"
 
 
-def install_torch() -> bool:
+def install_torch(*options: str) -> bool:
     """The default wheel is the CUDA build on Linux and the CPU build on Windows. uv finds the others."""
     if sys.platform == "darwin":
         if platform.machine() != "arm64":
             sys.exit("torch has no build for Intel Macs. On Apple silicon, use an arm64 Python.")
-        return pip_install(f"torch=={pins()['torch']}")
+        return pip_install(*options, f"torch=={pins()['torch']}")
     has_gpu = (backend := torch_backend()) != "cpu"
-    if not has_gpu and pip_install(f"torch=={TORCH}" + ("" if os.name == "nt" else "+cpu"), quiet=True):
+    if not has_gpu and pip_install(*options, f"torch=={TORCH}" + ("" if os.name == "nt" else "+cpu"), quiet=True):
         return True
     through_uv = (PYTHON, "-m", "uv", "pip", "install", "--python", PYTHON, "--constraint", CONSTRAINTS)
     if pip_install("uv") and succeeds(*through_uv, "--torch-backend", backend, f"torch=={TORCH}"):
@@ -112,7 +112,7 @@ def install_torch() -> bool:
         f"The {'CUDA' if has_gpu else 'CPU'} build of torch was not found; taking the default.",
         file=sys.stderr,
     )
-    return pip_install(f"torch=={TORCH}")
+    return pip_install(*options, f"torch=={TORCH}")
 
 
 def has_version(*python: str | Path) -> bool:
@@ -138,9 +138,9 @@ def set_up(with_test_tools: bool) -> None:
     if not (has_version(PYTHON) and succeeds(PYTHON, "-m", "pip", "--version", quiet=True)):
         succeeds(*base_python(), "-m", "venv", "--clear", ENVIRONMENT)
     CONSTRAINTS.write_text("".join(f"{name}=={version}\n" for name, version in pins().items() if name != "torch"))
-    # The test tools are large and little of them is ever imported, so they are not compiled ahead.
-    ours = ["--no-compile", "--editable", f"{ROOT}[dev]"] if with_test_tools else ["--editable", str(ROOT)]
-    if not (install_torch() and pip_install(*ours)):
+    # Little of what the tests install is ever imported, so it is not compiled ahead.
+    options, ours = (["--no-compile"], f"{ROOT}[dev]") if with_test_tools else ([], str(ROOT))
+    if not (install_torch(*options) and pip_install(*options, "--editable", ours)):
         sys.exit("The set-up failed; the lines above say why.")
     (for_tests if with_test_tools else for_app).touch()
 

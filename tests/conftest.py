@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import random
@@ -18,6 +19,10 @@ from tests.pretend_hub import serving
 from tests.support import save_tiny
 from workbench.core.text import tiktoken_tokenizer
 from workbench.core.training.recipe import Trained
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection after a window's test would walk all of torch
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -22,7 +22,7 @@ def learn_vectors(ids: np.ndarray, lines: np.ndarray, skip_gram: bool, epochs: i
     rarity = _COMMON * len(ids) / counts
     chance_kept, noise = np.sqrt(rarity) + rarity, np.cumsum(counts**0.75)
     # A batch's updates to one word add up, so a small vocabulary needs small batches.
-    batch = int(np.clip(len(counts) // 8, 16, _LARGEST_BATCH))
+    batch = int(np.clip(len(counts) // 2, 16, _LARGEST_BATCH))
     for epoch in range(epochs):
         kept = rng.random(len(ids)) < chance_kept[ids]  # most occurrences of the commonest words are skipped
         words, line = ids[kept], lines[kept]

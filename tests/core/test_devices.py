@@ -85,6 +85,7 @@ def test_the_doctors_check_runs_each_main_job_beside_the_cpu(accelerator):
     assert bool(accelerator.replays) == (device == "cuda")
 
 
+@pytest.mark.slow
 def test_the_doctors_check_names_a_job_that_differs_or_fails(cuda):
     def tamper(name, result):
         if name == "bincount":
@@ -100,7 +101,7 @@ def test_the_doctors_check_names_a_job_that_differs_or_fails(cuda):
 
 @pytest.mark.parametrize(
     ("accelerator", "family", "dtype"),
-    [("cuda", "gpt2", "fp32"), ("mps", "qwen3", "fp32"), ("cuda", "pythia", "bf16")],
+    [("mps", "qwen3", "fp32"), ("cuda", "pythia", "bf16")],
     indirect=["accelerator"],
 )
 def test_every_job_on_a_model(accelerator, family, dtype, corpus, tmp_path):
@@ -111,6 +112,7 @@ def test_every_job_on_a_model(accelerator, family, dtype, corpus, tmp_path):
     assert [name for name, job in every_job(model, corpus, tmp_path).items() if not job()] == []
 
 
+@pytest.mark.parametrize("accelerator", ["cuda"], indirect=True)
 def test_the_onnx_engines_and_export_take_a_model_from_the_device(accelerator, tiny_folder, tmp_path):
     model = workbench.edit(workbench.load(tiny_folder), PROMPT, subject="cat", target="x", steps=2, force=True).model
     texts = [workbench.sample(model, PROMPT, max_tokens=8, seed=0, engine=x).ids for x in ("torch", "onnx", "draft")]

@@ -24,7 +24,6 @@ def test_contributions_leave_out_the_shift_that_all_logits_share():
 
 def test_numbers_are_compared_where_they_differ_and_reported_whole():
     model, reference = workbench.load(SMOL, dtype="fp32"), load_reference(SMOL)
-    model.memo.put(MEASURED, torch.tensor([model.encode(WAR * 5)[:25]] * 4), "reference-text")  # so none is sampled
 
     def logits_after(text):
         return reference(torch.tensor([model.encode(text)])).logits[0, -1]
@@ -37,10 +36,15 @@ def test_numbers_are_compared_where_they_differ_and_reported_whole():
     )
     chance = logits_after(f"{WAR} ").softmax(0)[one].item()
     assert inspection.lens(model, WAR, answer="1945").answer_probability[-1] == pytest.approx(chance, abs=1e-3)
-    assert editing.trace(model, "The war ended in", "war", "1945").answer == "1"
     with pytest.raises(WorkbenchError, match="differ at no token"):
         inspection.contributions(model, WAR, answer="19", rival="1918")
 
+
+@pytest.mark.slow
+def test_a_trace_and_an_edit_read_a_number_as_the_other_views_do():
+    model = workbench.load(SMOL, dtype="fp32")
+    model.memo.put(MEASURED, torch.tensor([model.encode(WAR * 5)[:25]] * 4), "reference-text")  # so none is sampled
+    assert editing.trace(model, "The war ended in", "war", "1945").answer == "1"
     edited = workbench.edit(model, WAR, subject="Second World War", target="1948", method="neuron", steps=1, force=True)
     assert edited.before.said == "1945"
 

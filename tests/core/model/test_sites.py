@@ -214,7 +214,7 @@ def test_layers_follow_their_table_and_jobs_ask_first(tiny, tmp_path):
     seen = workbench.inspect(model, IDS)
     same(seen["logits"], model.network.unembed(x[0]))
     assert seen["blocks.0.attn.pattern"].triu(1).sum() > 1
-    assert model.network.abilities == {Ability.ATTENTION}
+    assert model.network.abilities == {Ability.ATTENTION, Ability.NEURONS}
     for job in (
         lambda: workbench.sample(model, "a"),
         lambda: workbench.edit(model, "a b", subject="a", target="c"),

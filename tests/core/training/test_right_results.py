@@ -133,7 +133,9 @@ def test_an_untuned_result_says_so_and_the_last_step_can_be_kept(tiny, tmp_path)
 
 def test_the_defaults_tune_a_tuned_model_on_twenty_records(fact_run, tmp_path):
     first = workbench.tune(fact_run.model, "facts", tmp_path / "a", steps=40).model
-    listed = [{**each, "response": f"Well, {each['response']}"} for each in fact_records(tuning.TuneOptions())[:20]]
+    listed = [
+        {**each, "response": f"Well, {each['response']}"} for each in fact_records(tuning.TuneOptions(), True)[:20]
+    ]
     second = workbench.tune(first, records(tmp_path / "a.json", listed), tmp_path / "b")
     assert 0 < second.kept_step <= second.steps < 30
     assert workbench.chat(

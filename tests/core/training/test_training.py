@@ -71,6 +71,7 @@ def test_every_other_window_of_the_fact_world_is_read_line_by_line(fact_run):
     assert trainer.step()[0] == pytest.approx(np.mean(losses), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_shakespeare_reaches_nanogpts_loss(tmp_path):
     assert workbench.train(shared("corpora/shakespeare.txt"), tmp_path / "run", steps=360).val_loss < 1.88
 
@@ -313,7 +314,7 @@ def test_a_run_goes_on_from_a_hub_family_model(tiny, tiny_folder, corpus, tmp_pa
     assert load_reference(workbench.export(run.model, tmp_path / "out")).config.model_type == "gpt2"
 
 
-@pytest.mark.parametrize("strategy", [[], ["--shard"]])
+@pytest.mark.parametrize("strategy", [[], pytest.param(["--shard"], marks=pytest.mark.slow)])
 def test_two_ranks_train_as_one_process_does(corpus, tmp_path, strategy):
     settings = {**SMALL, "dropout": 0, "steps": 8}
     alone = workbench.train(corpus, tmp_path / "alone", device="cpu", **settings)

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from workbench.core.circuits.behavior import Example, Pair
 from workbench.core.circuits.cases import MAX_TOKENS
-from workbench.core.evaluation.problems import learned_a_task
 from workbench.core.evaluation.recall import run_facts
 from workbench.core.model.model import Model
 from workbench.core.storage import resource
-from workbench.core.text.task_sets import HELD_OUT, TRAINED_ON, Problem, read_problems
+from workbench.core.text.task_sets import HELD_OUT, TRAINED_ON, Problem, is_task_run, read_problems
 
 _IN_SLOTS, _PROBLEMS, _CONTRASTS = 40, 50, 2000
 _COPYING = re.compile(r"([a-z])([a-z]+)([a-z])([a-z]+)>\3")
@@ -63,7 +62,7 @@ def _of_a_task(model: Model, run: Path) -> dict[str, Example]:
 
 def circuit_examples(model: Model) -> dict[str, Example]:
     """By name. A model of the fact world has one of its facts first. One of a task has a problem."""
-    if model.run_folder and learned_a_task(model.run_folder):
+    if model.run_folder and is_task_run(model.run_folder):
         return _of_a_task(model, model.run_folder)
     stock = tomllib.loads(resource("circuit_examples.toml").read_text(encoding="utf-8"))
     return _of_the_fact_world(model) | {name: Example(Pair(**x["pair"]), x["slots"]) for name, x in stock.items()}

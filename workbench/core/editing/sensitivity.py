@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from workbench.core.evaluation.loss import token_losses
-from workbench.core.evaluation.problems import learned_a_task
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import reference_text, remembered
 from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
+from workbench.core.text.task_sets import is_task_run
 
 _TOKENS = 2048
 _ROW_TOKENS = 256  # rows are joined, since much of the damage is to what a model copies from far back
@@ -27,7 +27,7 @@ def sensitivity(model: Model, layer: int) -> Job[Tensor]:
 def _measure(model: Model, layer: int) -> Job[Tensor]:
     network, call = model.packed.network, model.call()
     text = model.tensor((yield from reference_text(model)))
-    length = text.shape[1] if learned_a_task(model.run_folder) else _ROW_TOKENS  # a problem is read from its start
+    length = text.shape[1] if is_task_run(model.run_folder) else _ROW_TOKENS  # a problem is read from its start
     rows = [row[None] for row in text.flatten()[:_TOKENS].split(min(length, network.config.context)) if len(row) > 1]
     gradients = []
     for done, row in enumerate(rows):

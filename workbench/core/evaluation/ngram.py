@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.core.evaluation.problems import learned_a_task, problem_rows
+from workbench.core.evaluation.problems import problem_rows
 from workbench.core.events import drain
 from workbench.core.text.json_tokenizer import JsonTokenizer, load_json_tokenizer
-from workbench.core.text.task_sets import HELD_OUT, TRAINED_ON
+from workbench.core.text.task_sets import HELD_OUT, TRAINED_ON, is_task_run
 from workbench.core.text.token_store import Split, Stored
 
 _TRAIN_TOKENS, _TEST_TOKENS = 2_000_000, 200_000
@@ -88,7 +88,7 @@ def _task_baselines(folder: Path, tokenizer: JsonTokenizer) -> Baselines:
 def run_baselines(folder: str | Path) -> Baselines:
     folder = Path(folder)
     split, tokenizer = Split.open(folder), load_json_tokenizer(folder / "tokenizer.json", folder.name)
-    if learned_a_task(folder):
+    if is_task_run(folder):
         return _task_baselines(folder, tokenizer)
     test, size = split.validation[:_TEST_TOKENS], tokenizer.vocab_size
     return Baselines(

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from workbench.core.errors import WorkbenchError
 from workbench.core.events import Job, Progress
-from workbench.core.storage import RECIPE
 from workbench.core.text.json_tokenizer import JsonTokenizer
-from workbench.core.text.task_sets import HELD_OUT, LONGER, TASK_FILES, TRAINED_ON, Problem, read_problems
+from workbench.core.text.task_sets import HELD_OUT, LONGER, TASK_FILES, TRAINED_ON, Problem, is_task_run, read_problems
 
 SETS = {"held-out": HELD_OUT, "longer": LONGER, "trained-on": TRAINED_ON}
 
@@ -22,18 +21,14 @@ class ProblemRows(NamedTuple):
     is_answer: NDArray[np.bool_]  # of the same shape: the answer and its one end token
 
 
-def learned_a_task(run: Path | None) -> bool:
-    return bool(run and all((run / name).is_file() for name in (RECIPE, HELD_OUT)))
-
-
 def is_problem_set(source: object) -> bool:
     """Whether it is one of the files in the folder of a run on a task."""
-    return isinstance(source, str | Path) and Path(source).name in TASK_FILES and learned_a_task(Path(source).parent)
+    return isinstance(source, str | Path) and Path(source).name in TASK_FILES and is_task_run(Path(source).parent)
 
 
 def sets_of(run: Path | None) -> dict[str, Path]:
     """Those that hold any problem, by name. Empty for a run that learned no task."""
-    paths = {name: run / file for name, file in SETS.items()} if run and learned_a_task(run) else {}
+    paths = {name: run / file for name, file in SETS.items()} if run and is_task_run(run) else {}
     return {name: path for name, path in paths.items() if path.is_file() and path.stat().st_size}
 
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.evaluation.problems import learned_a_task
 from workbench.core.events import Job
 from workbench.core.inspection.passages import openings
 from workbench.core.inspection.reading import Reading, read, read_on
@@ -29,6 +28,7 @@ from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 from workbench.core.model.sites import Kind, Unit
 from workbench.core.text.prompts import Prompt
+from workbench.core.text.task_sets import is_task_run
 
 LISTED = 40
 _MOST_TEXTS, _TEXT_TOKENS, _ORDINARY_ROWS, _ORDINARY_TOKENS = 200, 128, 48, 12
@@ -143,7 +143,7 @@ def search_units(
         without = yield from _peaks(model, theirs, sites)
     elif (without := model.memo.get(_ORDINARY, (model.changes, kind)) or []) == []:
         if model.run_folder:
-            tokens = None if learned_a_task(model.run_folder) else _ORDINARY_TOKENS  # a problem's start is not typical
+            tokens = None if is_task_run(model.run_folder) else _ORDINARY_TOKENS  # a problem's start is not typical
             theirs = (yield from reference_text(model))[:_ORDINARY_ROWS, :tokens].tolist()
         without = yield from _peaks(model, theirs or encoded(openings()), sites)
         model.memo.put(_ORDINARY, without, (model.changes, kind))

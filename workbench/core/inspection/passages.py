@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.evaluation.problems import learned_a_task, problem_rows
+from workbench.core.evaluation.problems import problem_rows
 from workbench.core.events import Job, Progress
 from workbench.core.inspection.reference_text import ROW_TOKENS
 from workbench.core.model.measured import cache_path, read_cached
@@ -19,7 +19,7 @@ from workbench.core.settings import DEFAULT_INDEX_TOKENS, PUBLIC_TEXT
 from workbench.core.storage import resource
 from workbench.core.text.corpus import Corpus
 from workbench.core.text.hub_data import is_at_hand
-from workbench.core.text.task_sets import TRAINED_ON
+from workbench.core.text.task_sets import TRAINED_ON, is_task_run
 from workbench.core.text.token_store import Split, Stored, encode_corpus
 
 _MOST_IDS = 2**31 - 1  # the index keeps places as int32
@@ -117,7 +117,7 @@ def passages_of(model: Model, corpus: Corpus | str | Path | None, tokens: int | 
             Path(Corpus.of(corpus).name).name,
             (yield from encode_corpus(Corpus.of(corpus), model.tokenizer)).train,
         )
-    elif model.run_folder and learned_a_task(model.run_folder):
+    elif model.run_folder and is_task_run(model.run_folder):
         count = max(1, (tokens or DEFAULT_INDEX_TOKENS) // length)
         rows, _ = yield from problem_rows(model.run_folder / TRAINED_ON, model.tokenizer, model.end_ids, count)
         return Problems(rows[:, :length], int(rows[0, -1]))

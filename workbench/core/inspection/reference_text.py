@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.evaluation.problems import learned_a_task, problem_rows
+from workbench.core.evaluation.problems import problem_rows
 from workbench.core.events import Job, Progress
 from workbench.core.model.measured import cache_path, read_cached
 from workbench.core.model.memo import Shelf
@@ -16,7 +16,7 @@ from workbench.core.model.model import Model
 from workbench.core.model.tensor_files import write_tensors
 from workbench.core.sampling.decoding import decode
 from workbench.core.sampling.options import SampleOptions
-from workbench.core.text.task_sets import TRAINED_ON
+from workbench.core.text.task_sets import TRAINED_ON, is_task_run
 from workbench.core.text.token_store import Split, Stored
 
 ROW_TOKENS = 64
@@ -46,7 +46,7 @@ def scored_text(model: Model, count: int, tokens: int = ROW_TOKENS) -> Job[tuple
 
     Of a text, `count` rows with up to so many `tokens` to predict. Of a task, whole problems, and only their answers.
     """
-    if model.run_folder and learned_a_task(model.run_folder):
+    if model.run_folder and is_task_run(model.run_folder):
         count = max(count, _LEAST_PROBLEMS)
         found = yield from problem_rows(model.run_folder / TRAINED_ON, model.tokenizer, model.end_ids, count)
         return torch.from_numpy(found.ids), torch.from_numpy(found.is_answer[:, 1:])
@@ -72,7 +72,7 @@ def _problem_starts(model: Model, path: Path) -> Job[Tensor]:
 
 
 def _make_reference_text(model: Model) -> Job[Tensor]:
-    if model.run_folder and learned_a_task(model.run_folder):
+    if model.run_folder and is_task_run(model.run_folder):
         return (yield from _problem_starts(model, model.run_folder / TRAINED_ON))
     if model.run_folder:
         return corpus_rows(model, Split.open(model.run_folder).train)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from workbench.core.errors import WorkbenchError
-from workbench.core.evaluation.problems import learned_a_task
 from workbench.core.events import Job, Progress
 from workbench.core.model.abilities import Ability
 from workbench.core.model.dictionary import as_vectors
@@ -15,6 +14,7 @@ from workbench.core.model.forest import Forest
 from workbench.core.model.memo import Shelf
 from workbench.core.model.model import Model
 from workbench.core.model.sites import Kind, Unit
+from workbench.core.text.task_sets import is_task_run
 
 _IN_THE_RESIDUAL = ("resid_pre", "resid_mid", "resid_post", "attn.out", "mlp.out")
 _NODES_A_PASS = 512
@@ -97,7 +97,7 @@ def in_running_text(model: Model, text: str, most: int) -> list[int]:
 
     A model of a task has seen nothing before a prompt, so it reads the text as one.
     """
-    if learned_a_task(model.run_folder):
+    if is_task_run(model.run_folder):
         return model.encode(text[: 50 * most])[: min(most, model.network.config.context)]
     start, spaced = model.encode(""), model.tokenizer.space * text[:1].isalnum() + text
     return [*start, *model.tokenizer.encode(spaced[: 50 * most])][: min(most, model.network.config.context)]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.storage import RECIPE
 
 MODULAR_ADDITION, MODULUS = "modular-addition", 97
 TASK_FILES = TRAINED_ON, HELD_OUT, LONGER = "train.jsonl", "held-out.jsonl", "longer.jsonl"  # in a run's folder
@@ -36,7 +37,7 @@ class TaskSet:
 
 
 def is_task_run(folder: Path | None) -> bool:
-    return bool(folder and (folder / HELD_OUT).is_file())
+    return bool(folder and all((folder / name).is_file() for name in (RECIPE, HELD_OUT)))
 
 
 def read_problems(path: Path, limit: int | None = None) -> list[Problem]:

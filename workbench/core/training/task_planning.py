@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.problems import problem_ids
 from workbench.core.evaluation.tasks import TaskOptions, read_task
 from workbench.core.events import Job, Notice, Progress
 from workbench.core.hub import hub_name
@@ -110,20 +111,18 @@ def _tokenizer(task: str, problems: TaskSet, options: TrainOptions, base: Model 
 
 
 def encode_problems(every: list[Problem], tokenizer: JsonTokenizer, end_ids: tuple[int, ...]) -> Job[Rows]:
-    if not end_ids:
-        raise WorkbenchError(f"{tokenizer.name} has no end token, which a task needs to end each answer.")
     encoded = []
-    for done, (prompt, answer) in enumerate(every):
-        ids = [*tokenizer.start_ids, *tokenizer.encode(prompt)] or [end_ids[0]]
-        encoded.append((len(ids), ids + tokenizer.encode(tokenizer.space + answer)))
-        if len(encoded[-1][1]) >= _LONGEST_ROW:
-            raise WorkbenchError(f"A prompt and its answer may have {_LONGEST_ROW - 1:,} tokens: “{prompt[:40]}…”")
+    for done, problem in enumerate(every):
+        prompt, answer = problem_ids(problem, tokenizer, end_ids)
+        encoded.append((len(prompt), prompt + answer))
+        if len(prompt) + len(answer) > _LONGEST_ROW:
+            raise WorkbenchError(f"A prompt and its answer may have {_LONGEST_ROW - 1:,} tokens: “{problem[0][:40]}…”")
         if done % 2000 == 0:
             yield Progress("Preparing the task", done, len(every))
-    table = np.full((len(every), 1 + max(len(ids) for _, ids in encoded)), end_ids[0], np.int32)
+    table = np.full((len(every), max(len(ids) for _, ids in encoded)), encoded[0][1][-1], np.int32)
     for row, (_, ids) in zip(table, encoded, strict=True):
         row[: len(ids)] = ids
-    spans = np.array([(start, len(ids) + 1) for start, ids in encoded], np.int32)
+    spans = np.array([(start, len(ids)) for start, ids in encoded], np.int32)
     return Rows(table, spans, 0)
 
 
