@@ -10,8 +10,8 @@ from torch import Tensor
 
 from workbench.plugins import Job, Progress
 
-_WIDTH, _WINDOW, _NEGATIVES, _COMMON = 64, 5, 5, 1e-3
-_SKIP_GRAM_RATE, _CBOW_RATE, _LARGEST_BATCH = 0.04, 0.1, 2048  # CBOW makes one prediction for a whole window
+_WIDTH, _WINDOW, _NEGATIVES, _COMMON, _MOST_CHANGES = 64, 5, 5, 1e-3, 8
+_SKIP_GRAM_RATE, _CBOW_RATE, _LARGEST_BATCH = 0.04, 0.1, 1024  # CBOW makes one prediction for a whole window
 
 
 def learn_vectors(ids: np.ndarray, lines: np.ndarray, skip_gram: bool, epochs: int) -> Job[np.ndarray]:
@@ -21,8 +21,7 @@ def learn_vectors(ids: np.ndarray, lines: np.ndarray, skip_gram: bool, epochs: i
     outputs = torch.zeros_like(inputs)
     rarity = _COMMON * len(ids) / counts
     chance_kept, noise = np.sqrt(rarity) + rarity, np.cumsum(counts**0.75)
-    # A batch's updates to one word add up, so a small vocabulary needs small batches.
-    batch = int(np.clip(len(counts) // 2, 16, _LARGEST_BATCH))
+    batch = int(np.clip(len(counts), 16, _LARGEST_BATCH))  # so that most words are in it only a few times
     for epoch in range(epochs):
         kept = rng.random(len(ids)) < chance_kept[ids]  # most occurrences of the commonest words are skipped
         words, line = ids[kept], lines[kept]
@@ -57,5 +56,11 @@ def _step(
     errors = -(read @ written.mT).sigmoid()  # [B, window or 1, targets]: the label less the prediction
     errors[..., 0] += 1
     errors *= rate * (counted if skip_gram else counted.amax(1, keepdim=True))
-    inputs.index_add_(0, around.flatten(), (errors @ written * counted).flatten(0, 1))
-    outputs.index_add_(0, targets.flatten(), (errors.mT @ read).flatten(0, 1))
+    _add(inputs, around.flatten(), (errors @ written * counted).flatten(0, 1))
+    _add(outputs, targets.flatten(), (errors.mT @ read).flatten(0, 1))
+
+
+def _add(vectors: Tensor, words: Tensor, changes: Tensor) -> None:
+    """A common word's many changes all start from the same old vector. Their plain sum would overshoot, and diverge."""
+    shares = (_MOST_CHANGES / words.bincount()[words]).clamp(max=1)
+    vectors.index_add_(0, words, changes.mul_(shares[:, None]))

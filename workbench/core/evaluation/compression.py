@@ -96,7 +96,10 @@ def decompress(model: Model, data: bytes) -> Job[str]:
 
     def decode(step: int, probabilities: np.ndarray) -> int:
         if not step and zlib.crc32(probabilities.data) != arithmetic:
-            raise WorkbenchError("This machine's arithmetic differs from that of the one that compressed the file.")
+            raise WorkbenchError(
+                "This machine's arithmetic differs from that of the one that compressed the file. "
+                "Decompress it on that machine, with the version of torch that it had then."
+            )
         try:
             return int(coder.decode(_categorical(probabilities)))
         except (AssertionError, ValueError) as error:
