@@ -11,6 +11,7 @@ from workbench.core.events import drain
 from workbench.core.training.recipe import Metrics
 from workbench.core.training.run_folder import RunFolder
 from workbench.core.tuning.fact_feedback import SHORT, WHOLE, WRONG, win_rate
+from workbench.core.tuning.fact_records import question_of
 
 
 def own_files(folder):
@@ -61,3 +62,11 @@ def test_a_bad_file_fails_before_any_work(tiny, tmp_path):
 
 def test_a_tie_counts_half():
     assert win_rate([WHOLE, WRONG], [WHOLE, SHORT]) == (0.5 + 1 + 0 + 0) / 4
+
+
+def test_the_questions_are_about_the_models_own_people(tmp_path):
+    base = workbench.train("facts", tmp_path / "base", seed=3, steps=1, device="cpu")
+    made = tuning.assistant(base.model, tmp_path / "path", tuning.AssistantOptions(steps=1, until=1))
+    records = map(json.loads, (made.folder / "demonstrations.jsonl").read_bytes().splitlines())
+    own = {(question_of(fact), f"{fact.answer}.") for fact in RunFolder(base.folder).facts()}
+    assert {(each["prompt"], each["response"].split()[-1]) for each in records} <= own

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.core.errors import WorkbenchError
+from workbench.core.evaluation.recall import run_facts
 from workbench.core.events import Job, Notice
 from workbench.core.model.abilities import Ability
 from workbench.core.model.folder import open_model
@@ -18,7 +19,7 @@ from workbench.core.storage import (
     write_json,
     write_text,
 )
-from workbench.core.text.fact_files import FACTS_FILE
+from workbench.core.text.fact_files import FACTS_FILE, read_facts, write_facts
 from workbench.core.text.fact_world import invent_facts
 from workbench.core.text.hub_data import fetch, located, spelled
 from workbench.core.training.run_folder import RunFolder
@@ -51,7 +52,7 @@ _ON_THE_FACT_WORLD: dict[str, dict[str, Any]] = {
     # The rankings are learned in a few steps. After many more, all that begins like a sentence gets the same reward.
     "reward": {"steps": 12, "learning_rate": 3e-4},
     # Always giving an answer that had a chance of a third costs ln 3 nats, so the target leaves little more.
-    "ppo": {"steps": 60, "learning_rate": 4e-4, "beta": 0.5, "target_kl": 1.6},
+    "ppo": {"steps": 100, "learning_rate": 4e-4, "beta": 0.5, "target_kl": 1.6},
 }
 _MOST_QUESTIONS = 32
 
@@ -83,8 +84,10 @@ def _material(model: Model, stage: str, folder: Path, start: Start) -> Material:
     return read_material(source, model.tokenizer, model.end_ids, model.network.config.context, settings)
 
 
-def _write_fact_records(folder: Path, seed: int) -> None:
-    for ending, facts in zip(("", "-held-out"), fact_feedback.split_facts(invent_facts(), seed), strict=True):
+def _write_fact_records(model: Model, folder: Path, seed: int) -> None:
+    """Each seed of pretraining invents other people, so the facts are the model's own if it has any."""
+    write_facts(folder / FACTS_FILE, world := run_facts(model) or invent_facts())
+    for ending, facts in zip(("", "-held-out"), fact_feedback.split_facts(world, seed), strict=True):
         made = {"demonstrations": fact_feedback.demonstrations(facts), "rankings": fact_feedback.rankings(facts)}
         for name, records in made.items():
             write_text(folder / f"{name}{ending}.jsonl", "".join(json.dumps(each) + "\n" for each in records))
@@ -100,18 +103,19 @@ def _begin(model: Model, folder: Path, options: AssistantOptions) -> None:
         return
     with atomic_folder(folder) as scratch:
         if not options.rankings:
-            _write_fact_records(scratch, options.seed)
+            _write_fact_records(model, scratch, options.seed)
         for stage in (SFT, REWARD):  # a bad file fails now, and not after a stage's work
             _material(model, stage, scratch, start)
         write_json(scratch / START, {"format_version": FORMAT_VERSION, **asdict(start)})
 
 
-def _questions(material: Material, start: Start) -> list[Question]:
+def _questions(material: Material, folder: Path, start: Start) -> list[Question]:
     rankings = list({tuple(each.prompt): each for each in material.validation}.values())[:_MOST_QUESTIONS]
     texts = [material.tokenizer.decode(each.prompt) for each in rankings]
     if start.rankings:
         return [Question(text, ranking, None) for text, ranking in zip(texts, rankings, strict=True)]
-    facts = [next(fact for fact in invent_facts() if question_of(fact) in text) for text in texts]
+    world = read_facts(folder / FACTS_FILE)
+    facts = [next(fact for fact in world if question_of(fact) in text) for text in texts]
     return [Question(question_of(fact), ranking, fact) for fact, ranking in zip(facts, rankings, strict=True)]
 
 
@@ -120,7 +124,7 @@ def _is_done(run: RunFolder) -> bool:
 
 
 def _report(folder: Path, start: Start, models: dict[str, Model]) -> Job[Report]:
-    questions = _questions(_material(models[SFT], REWARD, folder, start), start)
+    questions = _questions(_material(models[SFT], REWARD, folder, start), folder, start)
     report = yield from measure({BASE: start_of(models[SFT]), **models}, questions, start.seed)
     write_json(folder / REPORT, {"format_version": FORMAT_VERSION, **asdict(report)})
     yield report
