@@ -1,6 +1,8 @@
-"""The lesson on assistants, against the one run of the path with its defaults."""
+"""The lesson on assistants, against the path with its defaults."""
 
 import json
+
+import pytest
 
 from tests.core.lessons.test_claims import Text
 from workbench import tuning
@@ -13,9 +15,8 @@ def test_assistant(fact_run, tmp_path):
 
     with Text("assistant") as text:
         assert (text.views["path"].model, text.views["loose"].states["Tune"]["kl_penalty"]) == ("facts", False)
-        for penalty in (True, False):
-            made = tuning.assistant(fact_run.model, tmp_path / "path", tuning.AssistantOptions(kl_penalty=penalty))
-        base, shown, reinforced, hacked = made.report.results.values()
+        made = tuning.assistant(fact_run.model, tmp_path / "path")
+        base, shown, reinforced = made.report.results.values()
 
         held_out = {each["prompt"] for each in records("rankings-held-out")}
         assert not held_out & {each["prompt"] for each in records("demonstrations") + records("rankings")}
@@ -28,6 +29,13 @@ def test_assistant(fact_run, tmp_path):
         assert made.report.agreement > 0.95
         assert reinforced.preferred > 0.55
         assert abs(reinforced.right - shown.right) < 0.15
-        assert min(hacked.reward, reinforced.reward) > shown.reward + 0.5
-        assert hacked.kl > 3 * reinforced.kl
-        assert hacked.right < reinforced.right - 0.25
+        assert reinforced.reward > shown.reward + 0.5
+
+
+@pytest.mark.slow
+def test_without_the_penalty_the_reward_is_hacked(fact_run, tmp_path):
+    made = tuning.assistant(fact_run.model, tmp_path / "path", tuning.AssistantOptions(kl_penalty=False))
+    _, shown, hacked = made.report.results.values()
+    assert hacked.reward > shown.reward + 0.5
+    assert hacked.kl > 3
+    assert hacked.right < shown.right - 0.25

@@ -48,11 +48,11 @@ from workbench.core.tuning.stages import (
 
 _ON_THE_FACT_WORLD: dict[str, dict[str, Any]] = {
     # The base model's text is mixed in, or it would forget the facts that the demonstrations leave out.
-    "sft": {"steps": 160, "lm_weight": 1.0},
+    "sft": {"steps": 260, "lm_weight": 2.0},
     # The rankings are learned in a few steps. After many more, all that begins like a sentence gets the same reward.
     "reward": {"steps": 12, "learning_rate": 3e-4},
-    # Always giving an answer that had a chance of a third costs ln 3 nats, so the target leaves little more.
-    "ppo": {"steps": 100, "learning_rate": 4e-4, "beta": 0.5, "target_kl": 1.6},
+    # Always giving an answer that had a chance of a third costs ln 3 nats. A target nearer to that makes the penalty swing.
+    "ppo": {"steps": 100, "batch": 24, "learning_rate": 5e-4, "beta": 0.8, "target_kl": 2.4},
 }
 _MOST_QUESTIONS = 32
 

@@ -88,7 +88,7 @@ class Result:
     @property
     def figures(self) -> list[tuple[float | None, str]]:
         """In the order of FIGURES, each with its format."""
-        return [(self.reward, ".1f"), (self.kl, ".1f"), (self.right, ".0%"), (self.preferred, ".0%")]
+        return [(self.reward, "z.1f"), (self.kl, "z.1f"), (self.right, ".0%"), (self.preferred, ".0%")]
 
 
 @dataclass(frozen=True)

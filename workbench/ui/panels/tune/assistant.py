@@ -200,7 +200,6 @@ class AssistantPage(QWidget):
     def _finish(self, made: Assistant) -> None:
         self._state.show(made.model)
         self.results.set_report(made.report)
-        self.results.pages.setCurrentIndex(0)
         self._end(f"Saved as {made.folder.name}. The latest model is open, and Sample can chat with it.")
 
     def _fail(self, message: str) -> None:
