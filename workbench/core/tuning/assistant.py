@@ -51,7 +51,7 @@ _ON_THE_FACT_WORLD: dict[str, dict[str, Any]] = {
     "sft": {"steps": 260, "lm_weight": 2.0},
     # The rankings are learned in a few steps. After many more, all that begins like a sentence gets the same reward.
     "reward": {"steps": 12, "learning_rate": 3e-4},
-    # Always giving an answer that had a chance of a third costs ln 3 nats. A target nearer to that makes the penalty swing.
+    # Always giving an answer that had a chance of a third costs ln 3 nats. A nearer target makes the penalty swing.
     "ppo": {"steps": 100, "batch": 24, "learning_rate": 5e-4, "beta": 0.8, "target_kl": 2.4},
 }
 _MOST_QUESTIONS = 32
